@@ -43,7 +43,7 @@ enum Command {
     /// Send the rows that programs commit to a database's table yizhan_outbox
     Relay(relay::Arguments),
     /// Print what wiring files declare, and every problem in them. It needs no server
-    Check(wiring::Arguments),
+    Check(check::Arguments),
     /// Check every file and message of a data directory that no server has open
     Verify(verify::Arguments),
     /// Save what can be saved of a damaged data directory, keeping the original

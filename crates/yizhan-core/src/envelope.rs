@@ -80,6 +80,12 @@ impl<B: AsRef<[u8]>> Envelope<B> {
         self.texts(Field::NoteName).zip(self.texts(Field::NoteValue))
     }
 
+    /// One note's value.
+    #[doc(hidden)]
+    pub fn note(&self, name: &str) -> Option<&str> {
+        self.notes().find(|(found, _)| *found == name).map(|(_, value)| value)
+    }
+
     /// The order key, if there is one.
     pub fn order_key(&self) -> Option<&str> {
         self.texts(Field::OrderKey).next()
@@ -185,9 +191,14 @@ impl<B: AsRef<[u8]>> Envelope<B> {
 }
 
 impl Envelope {
+    /// The body, sharing this message's buffer.
+    pub fn shared_body(&self) -> Bytes {
+        self.0.slice_ref(self.body())
+    }
+
     /// A message with the same content, to send on. It has no delay, and will get an id of its own.
     pub fn to_message(&self) -> Message {
-        let message = Message::new(self.0.slice_ref(self.body())).tag(self.tag().unwrap_or(""));
+        let message = Message::new(self.shared_body()).tag(self.tag().unwrap_or(""));
         let message = self.keys().fold(message, Message::key);
         let message = self.order_key().into_iter().fold(message, Message::order_key);
         // A relay uses the id as the key, and that stands for this one message.

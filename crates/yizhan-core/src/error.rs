@@ -57,6 +57,12 @@ pub enum ErrorKind {
     /// A custom wiring file would consume or change a queue that is standard.
     #[n(14)]
     StandardQueue,
+    /// The backend can't honour this, as a RocketMQ cluster can't some of what Yizhan does.
+    #[n(15)]
+    Unsupported,
+    /// The access key is missing or wrong, or has no right to this.
+    #[n(16)]
+    Denied,
 }
 
 /// A failed call: its kind, its cause, and what to do about it.

@@ -71,6 +71,13 @@ pub struct RetryPolicy {
     pub max_retries: u32,
 }
 
+impl RetryPolicy {
+    /// The wait when a message that has been retried so often fails again, or `None` if it dies.
+    pub fn wait_after(&self, retries: u32) -> Option<Duration> {
+        (retries < self.max_retries).then(|| self.ladder.wait_after(retries))
+    }
+}
+
 impl Default for RetryPolicy {
     fn default() -> Self {
         Self { ladder: Ladder::default(), max_retries: DEFAULT_MAX_RETRIES }

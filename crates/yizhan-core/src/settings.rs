@@ -87,6 +87,19 @@ pub struct GroupChange {
 }
 
 impl GroupChange {
+    /// These settings, and those of `other` that they leave as they are.
+    #[must_use]
+    pub fn or(self, other: &Self) -> Self {
+        Self {
+            ladder: self.ladder.or_else(|| other.ladder.clone()),
+            max_retries: self.max_retries.or(other.max_retries),
+            order: self.order.or(other.order),
+            on_dead: self.on_dead.or(other.on_dead),
+            rate: self.rate.or(other.rate),
+            idle_expiry: self.idle_expiry.or(other.idle_expiry),
+        }
+    }
+
     /// Refuses a setting that is past its limit.
     pub fn check(&self) -> Result<()> {
         limits::check_delay("the idle expiry", self.idle_expiry.unwrap_or_default())

@@ -129,8 +129,13 @@ async fn each_entry_of_an_ack_has_its_own_status() {
     let good = caller.receive(poll(9, "")).await.remove(0).receipt.unwrap();
     let entries = [&good, &good, "", "T18446744073709551615"]
         .map(|own| AckEntry { receipt: own.into(), ..AckEntry::default() });
-    let acked =
-        caller.call::<Acked>("AckMessage", AckMessage { entries: entries.into() }).await.remove(0);
+    let acked = caller
+        .call::<Acked>(
+            "AckMessage",
+            AckMessage { entries: entries.into(), ..AckMessage::default() },
+        )
+        .await
+        .remove(0);
     let statuses = acked.entries.into_iter().map(|entry| entry.status).chain([acked.status]);
     assert_eq!(
         Vec::from_iter(statuses.map(|status| status.unwrap().code)),

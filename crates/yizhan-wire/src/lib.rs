@@ -6,7 +6,7 @@ mod frame;
 #[cfg(feature = "rocketmq")]
 pub mod grpc;
 mod hello;
-#[cfg(feature = "rocketmq")]
+#[cfg(feature = "remoting")]
 pub mod remoting;
 #[cfg(feature = "rocketmq")]
 pub mod rocketmq;

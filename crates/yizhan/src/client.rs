@@ -7,14 +7,16 @@ use yizhan_core::{
     operation::{Command, Manner, Reply, Request, Which},
 };
 
+#[cfg(feature = "rocketmq")]
+use crate::backend::cluster::Cluster;
 #[cfg(feature = "embedded")]
 use crate::backend::embedded::Embedded;
 #[cfg(feature = "remote")]
 use crate::backend::remote::Remote;
 use crate::{
-    Consumer, ProducerBuilder,
+    Capability, Consumer, ProducerBuilder,
     admin::{Admin, Explanation},
-    backend::Backend,
+    backend::{AccessKey, Backend},
     link::{Link, unexpected_reply},
 };
 
@@ -22,6 +24,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A batch is drawn from its iterator this much at a time.
 const BATCH_WINDOW_BYTES: usize = 16 << 20;
+/// Where each message is a request, no more than this many, so that none runs out of time waiting.
+const SINGLES_WINDOW: usize = 1024;
 
 /// A connection to a broker. Clone it freely: clones share the connection, and their concurrent
 /// sends share syncs.
@@ -35,13 +39,14 @@ pub struct Client {
 #[must_use]
 pub struct ClientBuilder {
     name: Option<String>,
+    key: Option<AccessKey>,
     timeout: Duration,
     #[cfg(feature = "embedded")]
     clock: Option<crate::ManualClock>,
 }
 
 impl Client {
-    /// Connects to `file:PATH`, `memory:` or `yizhan://HOST[:PORT]`.
+    /// Connects to `file:PATH`, `memory:`, `yizhan://HOST[:PORT]` or `rocketmq://HOST[:PORT]`.
     ///
     /// It fails at once if the server is not there. After that it reconnects by itself.
     pub async fn connect(url: impl AsRef<str>) -> Result<Self> {
@@ -52,6 +57,7 @@ impl Client {
     pub fn builder() -> ClientBuilder {
         ClientBuilder {
             name: None,
+            key: None,
             timeout: DEFAULT_TIMEOUT,
             #[cfg(feature = "embedded")]
             clock: None,
@@ -91,9 +97,12 @@ impl Client {
     ) -> Result<Vec<MessageId>, PartlySent> {
         let mut messages = messages.into_iter().peekable();
         let (mut queued, mut results) = (Vec::new(), Vec::new());
+        let most = if self.can(Capability::AtomicBatches) { usize::MAX } else { SINGLES_WINDOW };
         while messages.peek().is_some() {
             let mut bytes = 0;
-            while let Some(message) = messages.next_if(|_| bytes < BATCH_WINDOW_BYTES) {
+            while let Some(message) =
+                messages.next_if(|_| bytes < BATCH_WINDOW_BYTES && queued.len() < most)
+            {
                 bytes += BatchBuilder::size_of(&message);
                 queued.push(self.link.send(topic.as_ref(), &message));
             }
@@ -168,6 +177,11 @@ impl Client {
         Admin::new(self.link.clone())
     }
 
+    /// Whether the backend has a capability. All but `rocketmq://` have every one.
+    pub fn can(&self, capability: Capability) -> bool {
+        self.link.can(capability)
+    }
+
     /// Whether the broker is connected right now. While it is not, calls wait for it to come back.
     pub fn is_connected(&self) -> bool {
         *self.link.connected().borrow()
@@ -203,6 +217,11 @@ impl ClientBuilder {
         Self { name: Some(name.into()), ..self }
     }
 
+    /// The access key to sign with on `rocketmq://`, unless the URL has one.
+    pub fn access_key(self, name: impl Into<String>, secret: impl Into<String>) -> Self {
+        Self { key: Some(AccessKey { name: name.into(), secret: secret.into() }), ..self }
+    }
+
     /// How long a call waits for its answer, through any reconnects. The default is 30 s, and the
     /// most is 30 min.
     pub fn timeout(self, timeout: Duration) -> Self {
@@ -225,19 +244,21 @@ impl ClientBuilder {
                 "" => Err(Error::invalid("the URL file: names no directory; write file:./data")),
                 path => self.embed(Some(path.into())).await,
             },
+            #[cfg(feature = "embedded")]
+            Some(("yizhan" | "rocketmq", _)) if self.clock.is_some() => {
+                Err(Error::invalid("a server keeps its own time; use file: or memory:"))
+            }
             #[cfg(feature = "remote")]
-            Some(("yizhan", rest)) if let Some(authority) = rest.strip_prefix("//") => {
-                #[cfg(feature = "embedded")]
-                if self.clock.is_some() {
-                    return Err(Error::invalid(
-                        "a server keeps its own time; use file: or memory:",
-                    ));
-                }
-                self.open(Remote::new(authority, self.timeout)?).await
+            Some(("yizhan", rest)) if let Some(rest) = rest.strip_prefix("//") => {
+                self.open(Remote::new(rest, self.timeout)?).await
+            }
+            #[cfg(feature = "rocketmq")]
+            Some(("rocketmq", rest)) if let Some(rest) = rest.strip_prefix("//") => {
+                self.open(Cluster::new(rest, self.key.clone(), self.timeout)?).await
             }
             // The URL is not repeated, since it may hold a secret.
             _ => Err(Error::invalid(
-                "the URL is not file:PATH, memory: or yizhan://HOST[:PORT], or its feature is off",
+                "the URL is not file:PATH, memory:, yizhan://HOST or rocketmq://HOST, or its feature is off",
             )),
         }
     }

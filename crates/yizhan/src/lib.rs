@@ -8,6 +8,7 @@
 //! | `file:./data` | the engine inside this process, on a data directory | `embedded` |
 //! | `memory:` | the same engine with no disk, for tests | `embedded` |
 //! | `yizhan://host:9876` | a `yizhan serve` | `remote` |
+//! | `rocketmq://host:8081` | an Apache RocketMQ 5 cluster, which lacks each [`Capability`] | `rocketmq` |
 //!
 //! Queues can also be declared in files: see `wiring`. To send inside a database transaction, see
 //! `database`. A program with no async runtime uses [`blocking`].
@@ -47,6 +48,7 @@
 pub mod admin;
 mod backend;
 pub mod blocking;
+mod capability;
 mod client;
 mod consumer;
 #[cfg(feature = "database")]
@@ -58,6 +60,7 @@ mod transaction;
 #[cfg(feature = "wiring")]
 pub mod wiring;
 
+pub use capability::{Capability, MessageType};
 pub use client::{Client, ClientBuilder, PartlySent};
 pub use consumer::{
     Acker, BatchConsumer, Confirmation, Consumer, Delivery, ErrorStrategy, HandlerError, Listener,

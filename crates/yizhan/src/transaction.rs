@@ -17,7 +17,7 @@ use yizhan_core::{
 };
 
 use crate::{
-    HandlerError,
+    Capability, HandlerError,
     link::{Activity, Link, Ticket},
 };
 
@@ -46,7 +46,8 @@ pub struct HalfMessage {
     pub topic: TopicName,
     /// The message.
     pub message: Envelope,
-    /// How often a producer has been asked before, since the broker started.
+    /// How often a producer has been asked before, since the broker started. A RocketMQ cluster
+    /// does not say, so there it is 0.
     pub checks: u32,
 }
 
@@ -55,6 +56,7 @@ pub struct HalfMessage {
 pub struct ProducerBuilder {
     link: Link,
     group: String,
+    topics: Vec<String>,
     check_after: Duration,
 }
 
@@ -66,7 +68,7 @@ pub struct ProducerBuilder {
 /// # use yizhan::{Client, Decision, Message};
 /// # let mq = Client::connect("memory:").await?;
 /// # async fn order_exists(_: &str) -> bool { true }
-/// let orders = mq.producer("PID_orders").start(|half| async move {
+/// let orders = mq.producer("PID_orders").topic("orders").start(|half| async move {
 ///     let exists = order_exists(half.message.text()?).await;
 ///     Ok(if exists { Decision::Commit } else { Decision::RollBack })
 /// })?;
@@ -82,6 +84,7 @@ pub struct Producer(Arc<Shared>);
 struct Shared {
     link: Link,
     check_back: CheckBack,
+    topics: Vec<TopicName>,
     in_hand: InHand,
     /// Asks the task to say when it has answered all that is due. Dropping it ends the task.
     idlers: mpsc::UnboundedSender<oneshot::Sender<u64>>,
@@ -102,7 +105,14 @@ pub struct Prepared {
 
 impl ProducerBuilder {
     pub(crate) fn new(link: Link, group: &str) -> Self {
-        Self { link, group: group.to_owned(), check_after: DEFAULT_CHECK_AFTER }
+        Self { link, group: group.to_owned(), topics: Vec::new(), check_after: DEFAULT_CHECK_AFTER }
+    }
+
+    /// Names a topic that it sends half messages to. A RocketMQ cluster needs each one, since it asks
+    /// only a topic's producers about what a crashed one has left. Yizhan needs none.
+    pub fn topic(mut self, topic: impl AsRef<str>) -> Self {
+        self.topics.push(topic.as_ref().to_owned());
+        self
     }
 
     /// How long a half message stays undecided before the broker first asks. The default is 10 s.
@@ -120,12 +130,21 @@ impl ProducerBuilder {
     {
         let check_back = CheckBack { producers: self.group.parse()?, after: self.check_after };
         check_back.check()?;
+        let topics = self.topics.iter().map(|topic| topic.parse()).collect::<Result<Vec<_>>>()?;
         let ((idlers, waiting), in_hand) = (mpsc::unbounded_channel(), InHand::default());
         let (link, group) = (self.link.clone(), check_back.producers.clone());
         tokio::spawn(
-            Answering { link, group, in_hand: in_hand.clone(), checker, asked: 0 }.run(waiting),
+            Answering {
+                link,
+                group,
+                topics: topics.clone(),
+                in_hand: in_hand.clone(),
+                checker,
+                asked: 0,
+            }
+            .run(waiting),
         );
-        let shared = Arc::new(Shared { link: self.link, check_back, in_hand, idlers });
+        let shared = Arc::new(Shared { link: self.link, check_back, topics, in_hand, idlers });
         shared.link.register(&shared);
         Ok(Producer(shared))
     }
@@ -137,6 +156,9 @@ impl Producer {
     pub async fn prepare(&self, topic: impl AsRef<str>, message: Message) -> Result<Prepared> {
         let (topic, manner): (TopicName, _) =
             (topic.as_ref().parse()?, Manner::Prepare(self.0.check_back.clone()));
+        if !self.0.topics.contains(&topic) {
+            self.0.link.require(Capability::CheckBackByGroup)?;
+        }
         let (ids, ticket) = self.0.link.send_together(topic.clone(), manner, [message])?;
         let mut prepared = Prepared { producer: self.clone(), topic, id: ids[0], first: None };
         self.0.in_hand.lock().insert(prepared.id);
@@ -205,6 +227,7 @@ impl Activity for Shared {
 struct Answering<C> {
     link: Link,
     group: GroupName,
+    topics: Vec<TopicName>,
     in_hand: InHand,
     checker: C,
     asked: u64,
@@ -233,7 +256,8 @@ where
     }
 
     fn poll(&self, max: u32, wait: Duration) -> Ticket {
-        self.link.call(Request::AwaitChecks { producers: self.group.clone(), max, wait })
+        let (producers, topics) = (self.group.clone(), self.topics.clone());
+        self.link.call(Request::AwaitChecks { producers, topics, max, wait })
     }
 
     async fn answer(&mut self, poll: Ticket) {

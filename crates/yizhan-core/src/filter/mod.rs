@@ -75,9 +75,7 @@ impl Filter {
             "KEYS" => Some(keys.as_str()).filter(|keys| !keys.is_empty()),
             "UNIQ_KEY" => Some(id.as_str()),
             "__SHARDINGKEY" => message.order_key(),
-            _ => message.property(name).or_else(|| {
-                message.notes().find(|(found, _)| *found == name).map(|(_, value)| value)
-            }),
+            _ => message.property(name).or_else(|| message.note(name)),
         };
         condition.truth(&property) == Some(true)
     }

@@ -23,7 +23,7 @@ pub use report::*;
 pub use send::*;
 pub use story::*;
 
-use crate::{Batch, GroupName, MemberId, MessageId, Receipt, Result, Span};
+use crate::{Batch, GroupName, MemberId, MessageId, Receipt, Result, Span, TopicName};
 
 /// One request from a client.
 #[derive(Clone, Debug, Encode, Decode)]
@@ -113,6 +113,9 @@ pub enum Request {
         /// How long to wait for the first.
         #[n(2)]
         wait: Duration,
+        /// The topics that it sends to, for a broker that asks by topic and not by group.
+        #[n(3)]
+        topics: Vec<TopicName>,
     },
     /// One step in copying the data directory.
     #[n(10)]

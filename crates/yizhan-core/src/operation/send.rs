@@ -60,6 +60,17 @@ pub enum Manner {
     /// Each is a half message, which waits to be committed or rolled back.
     #[n(2)]
     Prepare(#[n(0)] CheckBack),
+    /// None is stored unless the earlier ones of its order key are. The engine takes it as atomic,
+    /// and on a cluster, a refusal leaves it open which were stored.
+    #[n(3)]
+    Ordered,
+}
+
+impl Manner {
+    /// Whether the engine stores all of the messages or none.
+    pub fn is_atomic(&self) -> bool {
+        matches!(self, Self::Atomic | Self::Ordered)
+    }
 }
 
 /// Whom to ask about a half message that stays undecided, and when.

@@ -82,7 +82,7 @@ impl Asker {
         Ok(items)
     }
 
-    pub(super) async fn ack(self, AckMessage { mut entries }: AckMessage) -> Result<Acked> {
+    pub(super) async fn ack(self, AckMessage { mut entries, .. }: AckMessage) -> Result<Acked> {
         limits::LEASES.check(entries.len())?;
         let acks =
             Vec::from_iter(entries.iter().map(|entry| self.settle(&entry.receipt, Verdict::Ack)));

@@ -32,7 +32,7 @@ impl Asker {
             topic,
             number,
             permission: Queue::READ_WRITE,
-            broker: Some(Broker { name: BROKER.into(), endpoints }),
+            broker: Some(Broker { name: BROKER.into(), id: 0, endpoints }),
             kinds: vec![kind::NORMAL, kind::FIFO, kind::DELAY, kind::TRANSACTION],
         })
     }

@@ -89,6 +89,7 @@ impl Asker {
             producers: producers_of(&topic),
             max: CHECKS_AT_ONCE,
             wait: CHECK_POLL,
+            topics: Vec::new(),
         };
         tokio::spawn(async move {
             let asking = async {
@@ -134,7 +135,7 @@ fn complete(mut settings: Settings) -> Settings {
     }
     if let Some(consuming) = &mut settings.consuming {
         // The engine leases one message of a key at a time, so the client need not keep order.
-        (consuming.retries_in_place, consuming.batch) = (Some(false), Some(BATCH));
+        (consuming.is_ordered, consuming.batch) = (Some(false), Some(BATCH));
         consuming.wait = Some(WAIT.into());
         let (attempts, steps) = (
             RetryPolicy::default().max_retries as i32 + 1,

@@ -159,10 +159,9 @@ impl Peer {
                 let (_, topic) = named
                     .get_or_insert_with(|| (&place.topic, names.outward(place.topic.as_str())));
                 // A copy in a group's own topic remembers where its original was.
-                let resent = (is_retry && place.topic.is_resent())
-                    .then(|| message.notes().find(|(name, _)| *name == "RETRY_TOPIC"));
-                let origin =
-                    resent.flatten().map_or(topic.as_str(), |(_, origin)| origin).to_owned();
+                let resent =
+                    (is_retry && place.topic.is_resent()).then(|| message.note("RETRY_TOPIC"));
+                let origin = resent.flatten().unwrap_or(topic).to_owned();
                 let first_id = if is_retry { offset_id(broker, place.mark) } else { String::new() };
                 let added = &[
                     ("CLUSTER", CLUSTER),

@@ -48,6 +48,7 @@ impl Peer {
     pub(super) fn stop_checks(&mut self, group: &GroupName) {
         if self.producers.remove(group).is_some() {
             self.start(Outcome::confirm(Request::AwaitChecks {
+                topics: Vec::new(),
                 producers: group.clone(),
                 max: 0,
                 wait: Duration::ZERO,
@@ -56,8 +57,12 @@ impl Peer {
     }
 
     fn poll_for_checks(&mut self, group: GroupName, poll: u64) {
-        let request =
-            Request::AwaitChecks { producers: group.clone(), max: CHECKS_AT_ONCE, wait: POLL };
+        let request = Request::AwaitChecks {
+            producers: group.clone(),
+            max: CHECKS_AT_ONCE,
+            wait: POLL,
+            topics: Vec::new(),
+        };
         self.start(Outcome::attempt(request, move |peer, answer| {
             let Some((names, _)) =
                 peer.producers.get(&group).filter(|(_, latest)| *latest == poll).cloned()

@@ -2,11 +2,12 @@
 
 use std::{net::SocketAddr, time::Duration};
 
+use flate2::bufread::{GzDecoder, ZlibDecoder};
 use md5::{Digest as _, Md5};
 use yizhan_core::{Due, Envelope, Error, Message, MessageId, Result, Timestamp};
 
 use super::{Digest, Head, Parcel, Resource, Time, kind};
-use crate::rocketmq::{BORN, born_of, note_of, unpack};
+use crate::rocketmq::{BORN, born_of, unpack};
 
 const IDENTITY: i32 = 1;
 const GZIP: i32 = 2;
@@ -15,21 +16,31 @@ const MD5: i32 = 2;
 const TRACE: &str = "TRACE_CONTEXT";
 
 impl Parcel {
-    /// Its id, and the message.
+    /// Its id, and the message with a note of who sent it.
     pub fn convert(self, sender: SocketAddr) -> Result<(MessageId, Message)> {
-        let head = self.head.unwrap_or_default();
-        let stated = |text: Option<String>| text.filter(|text| !text.is_empty());
-        if head.priority.is_some() || stated(head.lite_topic).is_some() {
+        let head = self.head.as_ref();
+        let stated = |head: &Head| head.priority.is_some() || head.lite_topic > Some(String::new());
+        if head.is_some_and(stated) {
             return Err(Error::invalid(
                 "priorities and lite topics are not supported; use a topic for each",
             ));
         }
-        let body = match head.encoding {
-            GZIP => unpack(flate2::bufread::GzDecoder::new(&self.body[..]))?,
+        let born_at = head.and_then(|head| head.born_at.as_ref());
+        let born_ms = born_at.map_or(0, |time| time.length().as_millis());
+        let (id, message) = self.content()?;
+        Ok((id, message.note(BORN, format!("{born_ms} {sender}"))))
+    }
+
+    /// Its id, and the message.
+    pub fn content(self) -> Result<(MessageId, Message)> {
+        let head = self.head.unwrap_or_default();
+        let stated = |text: Option<String>| text.filter(|text| !text.is_empty());
+        let mut message = Message::new(match (head.encoding, &self.body[..]) {
+            (GZIP, packed @ [0x1F, ..]) => unpack(GzDecoder::new(packed))?,
+            // A proxy passes on what a classic producer has compressed, under this name too.
+            (GZIP, packed) => unpack(ZlibDecoder::new(packed))?,
             _ => self.body,
-        };
-        let born_ms = head.born_at.unwrap_or_default().length().as_millis();
-        let mut message = Message::new(body).note(BORN, format!("{born_ms} {sender}"));
+        });
         message = stated(head.tag).into_iter().fold(message, Message::tag);
         message = head.keys.into_iter().fold(message, Message::key);
         message = stated(head.order_key).into_iter().fold(message, Message::order_key);
@@ -42,37 +53,42 @@ impl Parcel {
         Ok((head.id.parse()?, message))
     }
 
-    /// A stored message, as a consumer or a checker gets it.
-    pub fn of(message: &Envelope, topic: Resource, stored_at: Timestamp) -> Self {
-        let (message, text) = (message.borrowed(), |text: &str| text.to_owned());
-        let (born, due) = (born_of(&message), message.due());
+    /// A message as a producer sends it. A delay counts from `now`.
+    pub fn carrying(message: &Envelope, topic: Resource, now: Timestamp) -> Self {
+        let (due, text) = (message.due(), |text: &str| text.to_owned());
+        let born = born_of(&message.borrowed());
         let head = Head {
             tag: message.tag().map(text),
             keys: message.keys().map(text).collect(),
             id: message.id().to_string(),
-            digest: Some(Digest { algorithm: MD5, text: md5_of(message.body()) }),
             encoding: IDENTITY,
             kind: match (message.order_key(), due) {
                 (Some(_), _) => kind::FIFO,
                 (_, Some(_)) => kind::DELAY,
                 _ => kind::NORMAL,
             },
-            born_at: Some(
-                born.map_or(stored_at.into(), |(ms, _)| Duration::from_millis(ms).into()),
-            ),
+            born_at: Some(born.map_or(now.into(), |(ms, _)| Duration::from_millis(ms).into())),
             born_host: born.map(|(_, host)| host.ip().to_string()).unwrap_or_default(),
-            stored_at: Some(stored_at.into()),
             due: due.map(|due| match due {
                 Due::At(time) => time.into(),
-                Due::After(delay) => (stored_at + delay).into(),
+                Due::After(delay) => (now + delay).into(),
             }),
             order_key: message.order_key().map(text),
-            trace: note_of(&message, TRACE).map(text),
+            trace: message.note(TRACE).map(text),
             ..Head::default()
         };
         let properties = message.properties().map(|(name, value)| (text(name), text(value)));
-        let body = message.body().to_vec().into();
+        let body = message.shared_body();
         Self { topic: Some(topic), properties: properties.collect(), head: Some(head), body }
+    }
+
+    /// A stored message, as a consumer or a checker gets it.
+    pub fn of(message: &Envelope, topic: Resource, stored_at: Timestamp) -> Self {
+        let mut parcel = Self::carrying(message, topic, stored_at);
+        let head = parcel.head.get_or_insert_default();
+        head.digest = Some(Digest { algorithm: MD5, text: md5_of(message.body()) });
+        head.stored_at = Some(stored_at.into());
+        parcel
     }
 }
 

@@ -42,13 +42,20 @@ pub mod code {
     pub const BAD_REQUEST: i32 = 40000;
     pub const BAD_TRANSACTION: i32 = 40008;
     pub const BAD_FILTER: i32 = 40010;
+    pub const BAD_DUE_TIME: i32 = 40012;
     pub const BAD_RECEIPT: i32 = 40013;
     pub const NO_CLIENT_ID: i32 = 40017;
+    pub const UNAUTHORISED: i32 = 40100;
     pub const FORBIDDEN: i32 = 40300;
     pub const NOT_FOUND: i32 = 40400;
     pub const NO_MESSAGE: i32 = 40401;
+    pub const NO_TOPIC: i32 = 40402;
+    pub const NO_GROUP: i32 = 40403;
+    pub const TIMED_OUT: i32 = 40800;
     pub const TOO_LARGE: i32 = 41300;
+    pub const BODY_TOO_LARGE: i32 = 41301;
     pub const BUSY: i32 = 42900;
+    pub const PROPERTIES_TOO_LARGE: i32 = 43101;
     pub const INTERNAL: i32 = 50001;
     pub const NOT_IMPLEMENTED: i32 = 50100;
 }
@@ -88,9 +95,10 @@ messages! {
         1 scheme: i32 = [int32],
         2 addresses: Vec<Address> = [message, repeated],
     }
-    /// Its id is left at 0, which is the master's.
+    /// A master's id is 0.
     Broker {
         1 name: String = [string],
+        2 id: i32 = [int32],
         3 endpoints: Option<Endpoints> = [message, optional],
     }
     Queue {
@@ -121,6 +129,7 @@ messages! {
         9 stored_at: Option<Time> = [message, optional],
         11 due: Option<Time> = [message, optional],
         12 receipt: Option<String> = [string, optional],
+        13 queue: i32 = [int32],
         16 attempt: Option<i32> = [int32, optional],
         17 order_key: Option<String> = [string, optional],
         18 trace: Option<String> = [string, optional],
@@ -160,19 +169,26 @@ messages! {
     Consuming {
         1 group: Option<Resource> = [message, optional],
         2 interests: Vec<Interest> = [message, repeated],
-        3 retries_in_place: Option<bool> = [bool, optional],
+        3 is_ordered: Option<bool> = [bool, optional],
         4 batch: Option<i32> = [int32, optional],
         5 wait: Option<Time> = [message, optional],
     }
     Metrics {
         1 are_on: bool = [bool],
     }
+    Agent {
+        1 language: i32 = [int32],
+        2 version: String = [string],
+    }
     /// What a client says of itself, and gets back completed.
     Settings {
         1 role: Option<i32> = [int32, optional],
+        2 access_point: Option<Endpoints> = [message, optional],
         3 backoff: Option<Backoff> = [message, optional],
+        4 timeout: Option<Time> = [message, optional],
         5 publishing: Option<Publishing> = [message, optional],
         6 consuming: Option<Consuming> = [message, optional],
+        7 agent: Option<Agent> = [message, optional],
         8 metrics: Option<Metrics> = [message, optional],
     }
     /// A question about a half message.
@@ -189,6 +205,11 @@ messages! {
 
     /// A request whose fields we have no use for.
     Bare {}
+    /// A heartbeat, or a goodbye.
+    Presence {
+        1 group: Option<Resource> = [message, optional],
+        2 role: i32 = [int32],
+    }
     QueryRoute {
         1 topic: Option<Resource> = [message, optional],
         2 endpoints: Option<Endpoints> = [message, optional],
@@ -210,7 +231,9 @@ messages! {
     EndTransaction {
         1 topic: Option<Resource> = [message, optional],
         2 id: String = [string],
+        3 transaction: String = [string],
         4 resolution: i32 = [int32],
+        5 source: i32 = [int32],
     }
     RecallMessage {
         1 topic: Option<Resource> = [message, optional],
@@ -238,14 +261,23 @@ messages! {
         3 status: Option<Status> = [message, optional],
     }
     AckMessage {
+        1 group: Option<Resource> = [message, optional],
+        2 topic: Option<Resource> = [message, optional],
         3 entries: Vec<AckEntry> = [message, repeated],
     }
     ChangeInvisibleDuration {
+        1 group: Option<Resource> = [message, optional],
+        2 topic: Option<Resource> = [message, optional],
         3 receipt: String = [string],
         4 term: Option<Time> = [message, optional],
+        5 id: String = [string],
+        7 costs_no_attempt: Option<bool> = [bool, optional],
     }
     ForwardToDeadLetters {
+        1 group: Option<Resource> = [message, optional],
+        2 topic: Option<Resource> = [message, optional],
         3 receipt: String = [string],
+        4 id: String = [string],
     }
 }
 
@@ -272,10 +304,28 @@ responses! {
 }
 
 impl Expression {
+    pub const TAGS: i32 = 1;
     pub const SQL: i32 = 2;
 }
 
+impl Endpoints {
+    pub const IPV4: i32 = 1;
+    pub const IPV6: i32 = 2;
+    pub const NAMED: i32 = 3;
+}
+
+impl Agent {
+    pub const RUST: i32 = 5;
+}
+
+impl Settings {
+    pub const PRODUCER: i32 = 1;
+    pub const SIMPLE_CONSUMER: i32 = 3;
+}
+
 impl Queue {
+    pub const READ: i32 = 2;
+    pub const WRITE: i32 = 3;
     pub const READ_WRITE: i32 = 4;
     /// The number that stands for all of a broker's queues.
     pub const ALL: i32 = -1;
@@ -284,6 +334,8 @@ impl Queue {
 impl EndTransaction {
     pub const COMMIT: i32 = 1;
     pub const ROLL_BACK: i32 = 2;
+    /// The source of an answer to a [`Check`].
+    pub const CHECKED: i32 = 2;
 }
 
 impl Status {

@@ -12,7 +12,7 @@ use yizhan_core::{
 };
 
 use super::message::FLAG;
-use crate::rocketmq::{BORN, born_of, note_of};
+use crate::rocketmq::{BORN, born_of};
 
 const MAGIC: u32 = 0xDAA3_20A7;
 const BORN_IPV6: u32 = 0x10;
@@ -59,7 +59,7 @@ impl Record<'_> {
         out.put_u32(MAGIC);
         out.put_u32(crc32fast::hash(message.body()) & 0x7FFF_FFFF);
         out.put_u32(place.queue.into());
-        out.put_i32(note_of(message, FLAG).and_then(|flag| flag.parse().ok()).unwrap_or(0));
+        out.put_i32(message.note(FLAG).and_then(|flag| flag.parse().ok()).unwrap_or(0));
         out.put_u64(place.offset);
         out.put_u64(place.mark.0);
         out.put_u32(

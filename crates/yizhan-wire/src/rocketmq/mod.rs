@@ -21,12 +21,8 @@ pub fn client_name(id: &str) -> Result<ClientName> {
     id[..id.floor_char_boundary(limits::CLIENT_NAME.max)].parse()
 }
 
-pub(crate) fn note_of<'a>(message: &'a Envelope<&[u8]>, name: &str) -> Option<&'a str> {
-    message.notes().find(|(found, _)| *found == name).map(|(_, value)| value)
-}
-
 pub(crate) fn born_of(message: &Envelope<&[u8]>) -> Option<(u64, SocketAddr)> {
-    let (ms, host) = note_of(message, BORN)?.split_once(' ')?;
+    let (ms, host) = message.note(BORN)?.split_once(' ')?;
     Some((ms.parse().ok()?, host.parse().ok()?))
 }
 

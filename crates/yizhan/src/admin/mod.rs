@@ -235,7 +235,7 @@ impl Admin {
         let pages = stream::try_unfold(start, move |(admin, query, after)| async move {
             let page = admin.page(items, query?).await?;
             let next = page.last().map(|last| after(Some(last)));
-            Ok(next.map(|next| (stream::iter(page).map(Ok), (admin, next, after))))
+            Result::<_>::Ok(next.map(|next| (stream::iter(page).map(Ok), (admin, next, after))))
         });
         pages.try_flatten().boxed()
     }

@@ -1,17 +1,31 @@
-//! What a URL leads to. Each backend carries the same operations, and adds no rule of its own.
+//! What a URL leads to. Each backend carries the same operations.
 
+#[cfg(feature = "rocketmq")]
+pub(crate) mod cluster;
 #[cfg(feature = "embedded")]
 pub(crate) mod embedded;
 #[cfg(feature = "remote")]
 pub(crate) mod remote;
+#[cfg(feature = "remote")]
+mod url;
 
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
+use tokio::sync::watch;
 use yizhan_core::{
     Result,
     operation::{Answer, Call},
 };
+
+use crate::Capability;
+
+#[derive(Clone)]
+#[cfg_attr(not(feature = "rocketmq"), expect(dead_code, reason = "only a cluster asks for one"))]
+pub(crate) struct AccessKey {
+    pub name: String,
+    pub secret: String,
+}
 
 /// A broker.
 pub(crate) trait Backend: Send + Sync + 'static {
@@ -19,6 +33,15 @@ pub(crate) trait Backend: Send + Sync + 'static {
 
     /// Whether a channel that ends can be replaced, and its unanswered calls safely sent again.
     fn reconnects(&self) -> bool;
+
+    fn lacks(&self) -> fn(Capability) -> bool {
+        |_| false
+    }
+
+    /// Where the link says whether it has a channel. A backend that redials within one says so too.
+    fn is_connected(&self) -> watch::Sender<bool> {
+        watch::Sender::new(true)
+    }
 
     /// Called once, when the client has finished with it.
     fn close(&self) -> BoxFuture<'_, Result<()>> {

@@ -17,7 +17,7 @@ use yizhan_core::{
 };
 use yizhan_wire::{DEFAULT_PORT, Frame, FrameReader, FrameWriter, Hello, NO_CALL, VERSION};
 
-use super::{Backend, Channel};
+use super::{Backend, Channel, url::Url};
 
 pub(crate) struct Remote {
     /// `HOST:PORT`.
@@ -28,22 +28,18 @@ pub(crate) struct Remote {
 
 impl Remote {
     /// Takes what follows `yizhan://`.
-    pub fn new(authority: &str, timeout: Duration) -> Result<Self> {
-        if authority.contains('@') {
-            // The URL is not repeated, since it holds a secret.
-            return Err(Error::invalid("this version has no access keys; use yizhan://HOST:PORT"));
-        }
-        let authority = authority.trim_end_matches('/');
-        let (host, port) = match authority.rsplit_once(':') {
-            Some((host, port)) if !port.ends_with(']') => (host, port.parse().ok()),
-            _ => (authority, Some(DEFAULT_PORT)),
+    pub fn new(url: &str, timeout: Duration) -> Result<Self> {
+        let Url { key, hosts, .. } = Url::parse(url, DEFAULT_PORT, &[])?;
+        let (None, [host]) = (key, &hosts[..]) else {
+            return Err(Error::invalid(
+                "a server has one address and no access key; use yizhan://HOST:PORT",
+            ));
         };
-        let Some(port) = port.filter(|_| !host.is_empty() && !host.contains(['/', '?'])) else {
-            let message = format!("yizhan://{authority} is malformed; write yizhan://HOST:PORT");
-            return Err(Error::invalid(message));
-        };
-        let session = SessionId(crate::random_identity()?);
-        Ok(Self { address: format!("{host}:{port}"), session, timeout })
+        Ok(Self {
+            address: host.to_string(),
+            session: SessionId(crate::random_identity()?),
+            timeout,
+        })
     }
 
     async fn dial(&self) -> Result<Socket> {
@@ -103,29 +99,5 @@ impl Channel for Socket {
             Answer { number: NO_CALL, result: Err(reason), .. } => Err(reason),
             head => Ok(Answer { messages: Batch::parse(messages)?, ..head }),
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn address(authority: &str) -> Result<String> {
-        Remote::new(authority, Duration::ZERO).map(|remote| remote.address)
-    }
-
-    #[test]
-    fn the_port_is_optional() {
-        assert_eq!(address("mq.example").unwrap(), "mq.example:9876");
-        assert_eq!(address("mq.example:1/").unwrap(), "mq.example:1");
-        assert_eq!(address("[::1]").unwrap(), "[::1]:9876");
-        assert_eq!(address("[::1]:2").unwrap(), "[::1]:2");
-    }
-
-    #[test]
-    fn a_malformed_url_is_refused_without_showing_a_secret() {
-        for authority in ["", ":1", "host:", "host:99999", "host/topic", "me:hunter2@host"] {
-            assert!(!address(authority).unwrap_err().message().contains("hunter2"));
-        }
     }
 }

@@ -74,7 +74,7 @@ impl Acker {
 
     fn pronounce(mut self, verdict: Verdict) -> Confirmation {
         self.settled = true;
-        let (verdict, refusal) = admissible(verdict);
+        let (verdict, refusal) = admissible(verdict, &self.desk.link);
         let ticket = self.desk.settle(Span::one(self.receipt), verdict);
         Confirmation { ticket: refusal.map_or(Ok(ticket), Err), receipt: self.receipt }
     }

@@ -8,6 +8,8 @@ use yizhan_core::{
     operation::{Past, Verdict},
 };
 
+use crate::{Capability, capability::CLUSTER_LONGEST_WAIT, link::Link};
+
 /// One attempt at one message. It dereferences to the message's [`Envelope`], which has the id,
 /// body, tag, keys and properties.
 #[derive(Clone)]
@@ -135,8 +137,13 @@ pub(super) fn retry(reason: &str, after: Option<Duration>) -> Verdict {
 
 /// A verdict that the broker would refuse must not take the others in its call with it, so it
 /// becomes a retry. The refusal comes with that.
-pub(super) fn admissible(verdict: Verdict) -> (Verdict, Option<Error>) {
-    match verdict.check() {
+pub(super) fn admissible(verdict: Verdict, link: &Link) -> (Verdict, Option<Error>) {
+    let is_long =
+        matches!(verdict, Verdict::Retry { after, .. } if after > Some(CLUSTER_LONGEST_WAIT));
+    match verdict
+        .check()
+        .and_then(|()| if is_long { link.require(Capability::LongWaits) } else { Ok(()) })
+    {
         Ok(()) => (verdict, None),
         Err(refusal) => (retry(refusal.message(), None), Some(refusal)),
     }

@@ -30,7 +30,7 @@ use yizhan_core::{
     operation::{Join, RewindTo},
 };
 
-use crate::link::Link;
+use crate::{Capability, link::Link};
 
 const DEFAULT_CONCURRENCY: usize = 20;
 const DEFAULT_PREFETCH: usize = 1024;
@@ -218,6 +218,7 @@ impl Consumer {
         limits::check_lease(self.lease)?;
         limits::check_delay("the pull interval", self.pacing.pull_interval)?;
         check_timeout(self.pacing.timeout)?;
+        self.start.map_or(Ok(()), |_| self.link.require(Capability::StartPosition))?;
         let topics = self
             .topics
             .into_iter()

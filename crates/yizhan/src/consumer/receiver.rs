@@ -43,7 +43,8 @@ impl Receiver {
         Ok(std::iter::once(first).chain(others).take(max).collect())
     }
 
-    /// Gives a delivery if the broker has one for this member now.
+    /// Gives a delivery if the broker has one for this member now. A RocketMQ cluster can't say, so
+    /// there it waits for half a second.
     pub async fn try_receive(&self) -> Result<Option<(Delivery, Acker)>> {
         let desk = &self.0.desk;
         if let Some(taken) = desk.take()? {

@@ -21,7 +21,7 @@ use yizhan_core::{
 };
 
 use self::{driver::Driver, queue::Queue};
-use crate::backend::Backend;
+use crate::{Capability, backend::Backend};
 
 /// Keeps the driver running. When the last clone goes, it finishes what was queued and closes.
 #[derive(Clone)]
@@ -38,6 +38,7 @@ struct Line {
     /// Tells the driver that the queue has changed.
     queued: Notify,
     connected: watch::Sender<bool>,
+    lacks: fn(Capability) -> bool,
     ended: SetOnce<Result<()>>,
     activities: Mutex<Vec<Weak<dyn Activity>>>,
 }
@@ -97,7 +98,8 @@ impl Link {
         let line = Arc::new(Line {
             queue: Mutex::new(Queue::new(first_id)),
             queued: Notify::new(),
-            connected: watch::Sender::new(true),
+            connected: backend.is_connected(),
+            lacks: backend.lacks(),
             ended: SetOnce::new(),
             activities: Mutex::default(),
         });
@@ -162,6 +164,14 @@ impl Link {
     /// What people see this client called.
     pub fn name(&self) -> &ClientName {
         &self.name
+    }
+
+    pub fn can(&self, capability: Capability) -> bool {
+        !(self.line().lacks)(capability)
+    }
+
+    pub fn require(&self, capability: Capability) -> Result<()> {
+        if self.can(capability) { Ok(()) } else { Err(capability.refusal()) }
     }
 
     pub fn register(&self, activity: &Arc<impl Activity + 'static>) {

@@ -78,6 +78,7 @@ impl Entry {
         }
         let (appid, producer) = (own.get("appid", text), own.get("producer", name_of));
         let sequential = own.get("sequential", bool::from_word);
+        let message_type = own.get("message_type", Choice::from_word);
         let settings = TopicChange {
             queues: own.get("queues", |text| number(text).and_then(positive)),
             dedup_window: own.get("dedup_window", parse_duration),
@@ -105,6 +106,7 @@ impl Entry {
             appid,
             producer,
             settings,
+            message_type,
             consumers,
             place,
         })

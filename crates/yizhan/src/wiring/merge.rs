@@ -33,7 +33,8 @@ impl Merge {
             )));
         }
         let is_repeat = namesake.is_some_and(|first| {
-            first.producer == queue.producer && first.settings == queue.settings
+            (&first.producer, &first.settings, first.message_type)
+                == (&queue.producer, &queue.settings, queue.message_type)
         });
         self.protect_standard(&mut queue, problems);
         self.protect_producer(&mut queue, problems);
@@ -55,7 +56,9 @@ impl Merge {
     /// A custom queue may give a standard topic another name, and send to it, and no more.
     fn protect_standard(&self, queue: &mut Queue, problems: &mut Problems) {
         if queue.standard
-            || (queue.consumers.is_empty() && queue.settings == TopicChange::default())
+            || (queue.consumers.is_empty()
+                && queue.settings == TopicChange::default()
+                && queue.message_type.is_none())
         {
             return;
         }
@@ -68,7 +71,7 @@ impl Merge {
             queue.full_name(),
             self.queues[*first].place
         )));
-        (queue.consumers, queue.settings) = Default::default();
+        (queue.consumers, queue.settings, queue.message_type) = Default::default();
     }
 
     /// Any producer of a group can be asked to decide its half messages.
@@ -98,6 +101,7 @@ impl Merge {
             ("max_age", fact(max_age)),
             ("max_size", fact(max_bytes)),
             ("quota", fact(quota)),
+            ("message_type", fact(&queue.message_type)),
         ];
         self.agree(format_args!("the topic {topic}"), of_topic, place, problems);
     }

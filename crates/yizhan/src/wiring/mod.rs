@@ -30,6 +30,8 @@ mod entry;
 mod files;
 mod merge;
 mod model;
+#[cfg(feature = "rocketmq")]
+mod mqadmin;
 mod own;
 mod problem;
 mod publisher;
@@ -50,7 +52,7 @@ pub use publisher::Publisher;
 pub use source::Source;
 use yizhan_core::{Error, Result, operation::RewindTo};
 
-use crate::{Client, Delivery, HandlerError, OnError, Outcome, Slice, handler::boxed};
+use crate::{Capability, Client, Delivery, HandlerError, OnError, Outcome, Slice, handler::boxed};
 
 /// Files that have been read and found sound, and the handlers that are to run their consumers.
 #[must_use]
@@ -80,8 +82,12 @@ impl Wiring {
     pub async fn connect(&self) -> Result<Client> {
         let unnamed =
             "the wiring names no broker; give it a nameSrvAddr or a url, or use Client::connect";
-        Client::connect(self.report.broker.url.as_ref().ok_or_else(|| Error::invalid(unnamed))?)
-            .await
+        let Broker { url, access_key, secret_key } = &self.report.broker;
+        let builder = match access_key.as_ref().zip(secret_key.as_ref()) {
+            Some((name, secret)) => Client::builder().access_key(name.expose(), secret.expose()),
+            None => Client::builder(),
+        };
+        builder.connect(url.as_ref().ok_or_else(|| Error::invalid(unnamed))?).await
     }
 
     /// Gives a publisher before the start, as for a handler that sends. See [`App::publisher`].
@@ -116,10 +122,13 @@ impl Wiring {
 
     /// Makes the topics and groups, and gives each group its declared filter at once. It can be
     /// repeated. For each queue of the report, it gives the broker's refusal if that is a custom
-    /// queue which the broker has as standard.
+    /// queue which the broker has as standard. On a RocketMQ cluster it only checks the topics.
     pub async fn apply(&self, mq: &Client) -> Result<Vec<Option<Problem>>> {
         let (queues, admin) = (&self.report.queues, &mq.admin());
         let refusals = app::declare(mq, queues).await?;
+        if !mq.can(Capability::GroupSettings) {
+            return Ok(refusals);
+        }
         let allowed = queues.iter().zip(&refusals).filter(|(_, refusal)| refusal.is_none());
         let mut filtering = Vec::new();
         for (Queue { topic, consumers, .. }, _) in allowed {

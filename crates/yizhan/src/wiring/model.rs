@@ -5,6 +5,7 @@ use std::{fmt, time::Duration};
 use yizhan_core::{Error, Filter, GroupChange, GroupName, Result, TopicChange, TopicName};
 
 use super::Place;
+use crate::MessageType;
 
 /// A topic under the name that programs know it by, with those who send to it and consume it.
 #[derive(Clone, Debug)]
@@ -24,6 +25,8 @@ pub struct Queue {
     pub producer: Option<GroupName>,
     /// The settings that are stated for the topic.
     pub settings: TopicChange,
+    /// What its topic is to take on a RocketMQ cluster, if that is stated.
+    pub message_type: Option<MessageType>,
     /// Its consumers.
     pub consumers: Vec<ConsumerEntry>,
     /// Where it is declared.
@@ -103,6 +106,7 @@ impl Broker {
         let first = address.split([';', ',']).next().unwrap_or_default().trim();
         match first.split_once(':').map(|(scheme, rest)| (scheme, rest.trim_matches('/'))) {
             Some(("file" | "memory", _)) => Ok(address.to_owned()),
+            Some(("rocketmq", _)) if !address.contains('@') => Ok(address.to_owned()),
             _ if address.contains(['@', '?']) || first.contains(char::is_whitespace) => {
                 Err(Error::invalid("write HOST:PORT, and keep any access key out of it"))
             }

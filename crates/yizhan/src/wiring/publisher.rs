@@ -91,7 +91,9 @@ impl Publisher {
     /// Starts describing a producer of transactional messages. Check-back goes to the queue's
     /// producer group, or if it names none, to one that is named like its topic.
     pub fn producer(&self) -> ProducerBuilder {
-        self.client.producer(self.producer.as_ref().map_or(self.topic(), GroupName::as_str))
+        self.client
+            .producer(self.producer.as_ref().map_or(self.topic(), GroupName::as_str))
+            .topic(self)
     }
 }
 

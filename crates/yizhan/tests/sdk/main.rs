@@ -3,6 +3,7 @@
 mod behaviour;
 mod blocking;
 mod broker;
+mod cluster;
 mod kit;
 mod network;
 mod opening;

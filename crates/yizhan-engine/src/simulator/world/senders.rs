@@ -80,8 +80,12 @@ impl World {
 
     /// The broker asks only about the undecided, and the answer races with the producer's own.
     pub(super) fn check_back(&mut self) {
-        let poll =
-            Request::AwaitChecks { producers: "p".parse().unwrap(), max: 3, wait: Duration::ZERO };
+        let poll = Request::AwaitChecks {
+            producers: "p".parse().unwrap(),
+            max: 3,
+            wait: Duration::ZERO,
+            topics: Vec::new(),
+        };
         for message in self.machine.call(poll, Batch::default()).messages.iter() {
             let number: usize = message.text().unwrap().parse().unwrap();
             assert!(matches!(self.model.sent[number].stage, Undecided(_)));

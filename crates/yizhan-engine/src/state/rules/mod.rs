@@ -162,7 +162,7 @@ impl<'a> Turn<'a> {
                     Err(refusal) => Err(refusal.into()),
                 }
             }
-            Request::AwaitChecks { producers, max, wait } => {
+            Request::AwaitChecks { producers, max, wait, .. } => {
                 match self
                     .poll(call, *max, *wait)
                     .map(|poll| self.await_checks(connection, producers, poll))

@@ -66,7 +66,7 @@ impl Turn<'_> {
                         not_stored.push((place, Ok(first)));
                         Fate::Ignored
                     }
-                    Err(refusal) if *manner == Manner::Atomic => {
+                    Err(refusal) if manner.is_atomic() => {
                         return Err(refusal.of_batch(place as usize).into());
                     }
                     Err(refusal) => {
@@ -213,7 +213,7 @@ impl Turn<'_> {
 }
 
 fn check_placing(sending: &Sending, messages: &Batch) -> Result<()> {
-    let is_whole = sending.manner == Manner::Atomic || messages.iter().nth(1).is_none();
+    let is_whole = sending.manner.is_atomic() || messages.iter().nth(1).is_none();
     if is_whole && sending.then.is_empty() {
         return Ok(());
     }

@@ -96,7 +96,10 @@ impl Held {
     }
 
     fn verdict(&self, place: usize, outcome: &Outcome) -> Verdict {
-        match (admissible(outcome.clone().into()).0, self.slice.earlier_error(place)) {
+        match (
+            admissible(outcome.clone().into(), &self.desk.link).0,
+            self.slice.earlier_error(place),
+        ) {
             (Verdict::Retry { after, .. }, Some(error)) => {
                 Verdict::Retry { reason: error.clone(), after }
             }

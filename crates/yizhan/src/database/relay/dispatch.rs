@@ -1,6 +1,6 @@
 //! Sends a page of rows, so that none is stored before an earlier one of its line.
 //!
-//! Usually all go at once, in one atomic batch for each topic. If that is rejected, its lines go a
+//! Usually all go at once, in one ordered batch for each topic. If that is rejected, its lines go a
 //! row at a time, which finds the rows that are at fault and lets the others through.
 
 use std::collections::BTreeMap;
@@ -106,7 +106,7 @@ fn send(
     for Parcel { id, message, .. } in rows.iter().filter_map(|row| row.parcel.as_ref().ok()) {
         batch.push(*id, message)?;
     }
-    let manner = if is_suspect { Manner::Each } else { Manner::Atomic };
+    let manner = if is_suspect { Manner::Each } else { Manner::Ordered };
     let sending = Sending::new(topic.clone(), sender.unwrap_or(link.name()).clone(), manner);
     Ok(link.call_with(Request::Send(sending), batch.finish()))
 }
@@ -115,7 +115,7 @@ async fn take_answer(ticket: &Ticket, shares: &Shares, lines: &mut [Line<'_>]) -
     let answer = ticket.wait().await;
     for (&(line, count), place) in shares.iter().zip(0..) {
         let line = &mut lines[line];
-        // A suspect has one row in its call. In an atomic call, every place has the same answer.
+        // A suspect has one row in its call. In an ordered call, every place has the same answer.
         let refusal = match &answer {
             Ok((reply, _)) => reply.not_stored(place).and_then(|own| own.as_ref().err()),
             Err(error) => Some(error),

@@ -15,6 +15,7 @@ fn queues(count: u16) -> TopicChange {
 }
 
 on_every_backend!(
+    #[needs(Administration)]
     async fn peeking_consumes_nothing_and_makes_no_group(broker: &Broker) {
         broker.send(["a", "b", "c"]).await;
         let admin = broker.mq.admin();
@@ -25,6 +26,7 @@ on_every_backend!(
         assert_eq!((topic.messages, topic.queues, topic.groups), (3, 8, vec![]));
     }
 
+    #[needs(Administration)]
     async fn lists_are_whole_however_long(broker: &Broker) {
         let (admin, names) =
             (broker.mq.admin(), Vec::from_iter((0..1100).map(|n| format!("n{n:04}"))));
@@ -38,6 +40,7 @@ on_every_backend!(
         assert_eq!(groups.try_collect::<Vec<_>>().await.unwrap(), names);
     }
 
+    #[needs(Administration)]
     async fn what_does_not_exist_is_named_and_not_made(broker: &Broker) {
         let admin = broker.mq.admin();
         let refusals = [
@@ -52,6 +55,7 @@ on_every_backend!(
         }
     }
 
+    #[needs(Administration)]
     async fn a_topics_queues_take_turns_and_can_only_grow(broker: &Broker) {
         let admin = broker.mq.admin();
         admin.set_topic(TOPIC, queues(2)).await.unwrap();
@@ -67,6 +71,7 @@ on_every_backend!(
         );
     }
 
+    #[needs(Administration)]
     async fn a_setting_that_is_not_stated_stays(broker: &Broker) {
         let _first = broker.consumer().retry([Duration::from_secs(7)]).receiver().await.unwrap();
         let change = GroupChange { max_retries: Some(3), ..GroupChange::default() };
@@ -77,6 +82,7 @@ on_every_backend!(
         assert_eq!((retry.ladder.waits(), retry.max_retries), (&[Duration::from_secs(7)][..], 3));
     }
 
+    #[needs(Administration)]
     async fn a_paused_group_gets_nothing_until_it_is_resumed(broker: &Broker) {
         let (admin, receiver) = (broker.mq.admin(), broker.receiver().await);
         admin.pause(GROUP).await.unwrap();
@@ -87,6 +93,7 @@ on_every_backend!(
         assert_eq!(received.unwrap().0.body(), b"a");
     }
 
+    #[needs(Administration)]
     async fn a_rewind_replays_or_skips_and_leaves_dead_letters_dead(broker: &Broker) {
         let (admin, receiver) = (broker.mq.admin(), broker.receiver().await);
         broker.send(["dead", "early"]).await;
@@ -108,6 +115,7 @@ on_every_backend!(
         assert_eq!(broker.progress().await.dead, 1);
     }
 
+    #[needs(Administration)]
     async fn a_purge_drops_all_but_the_dead_letters(broker: &Broker) {
         broker.send(["dead", "retrying", "leased", "untouched"]).await;
         let (admin, receiver) = (broker.mq.admin(), broker.receiver().await);
@@ -123,6 +131,7 @@ on_every_backend!(
         assert_eq!(drain(&receiver).await, ["dead"]);
     }
 
+    #[needs(Administration)]
     async fn a_topic_in_use_is_not_deleted_and_one_made_again_starts_empty(broker: &Broker) {
         broker.send(0..3000).await;
         let (admin, receiver) = (broker.mq.admin(), broker.receiver().await);

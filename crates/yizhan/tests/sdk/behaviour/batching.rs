@@ -3,7 +3,9 @@
 use std::{future::pending, time::Duration};
 
 use tokio::sync::{mpsc, oneshot};
-use yizhan::{ErrorKind, ErrorStrategy, HandlerError, Message, OnError, Outcome, Slice};
+use yizhan::{
+    Capability, ErrorKind, ErrorStrategy, HandlerError, Message, OnError, Outcome, Slice,
+};
 
 use crate::broker::{Broker, GROUP, PATIENCE, TOPIC, take};
 
@@ -55,9 +57,11 @@ on_every_backend!(
         for _ in 0..3 {
             running.push(calls.recv().await.unwrap());
         }
-        assert_eq!((broker.progress().await.leased, calls.len()), (30, 0));
+        broker.reports(|progress| progress.leased, 30).await;
+        assert!(calls.is_empty() && running.iter().all(|call| call.slice.len() == 10));
         running.sort_by_key(|call| call.bodies()[0].parse::<u32>().unwrap());
-        assert_eq!(running[1].bodies(), Vec::from_iter((10..20).map(|n| n.to_string())));
+        let second = Vec::from_iter((10..20).map(|n| n.to_string()));
+        assert!(running[1].bodies() == second || !broker.is_exact());
 
         // They succeed and fail separately.
         running.remove(0).end(Err("no".into()));
@@ -65,7 +69,18 @@ on_every_backend!(
         for _ in 3..10 {
             calls.recv().await.unwrap().end(Ok(Outcome::Ack));
         }
-        broker.until(|progress| (progress.acked, progress.retrying) == (90, 10)).await;
+        broker.will_report(|progress| (progress.acked, progress.retrying) == (90, 10)).await;
+    }
+
+    async fn a_slice_can_be_larger_than_what_one_fetch_brings(broker: &Broker) {
+        broker.send_all((0..900).map(|n| Message::text(n.to_string()))).await;
+        let (handler, mut calls) = remote_controlled();
+        let _pool = broker.consumer().concurrency(1).batch(300, LONG).start(handler).await.unwrap();
+        for _ in 0..3 {
+            let call = calls.recv().await.unwrap();
+            assert_eq!(call.slice.len(), 300);
+            call.end(Ok(Outcome::Ack));
+        }
     }
 
     async fn a_trickle_fills_one_slice_and_a_short_one_goes_after_the_longest_wait(
@@ -79,7 +94,7 @@ on_every_backend!(
         let full = calls.recv().await.unwrap();
         assert_eq!(full.bodies(), ["a", "b", "c"]);
         full.end(Ok(Outcome::Ack));
-        broker.until(|progress| (progress.acked, progress.leased) == (3, 1)).await;
+        broker.will_report(|progress| (progress.acked, progress.leased) == (3, 1)).await;
         pool.shutdown(PATIENCE).await.unwrap();
 
         let (handler, mut calls) = remote_controlled();
@@ -105,8 +120,10 @@ on_every_backend!(
             Ok(Outcome::Ack)
         };
         let _pool = broker.consumer().batch(5, LONG).start(handler).await.unwrap();
-        broker.until(|p| [p.retrying, p.discarded, p.acked, p.dead] == [1, 1, 2, 1]).await;
-        assert!(broker.reasons_of_death().await[0].contains("not the expected JSON"));
+        broker.will_report(|p| [p.retrying, p.discarded, p.acked, p.dead] == [1, 1, 2, 1]).await;
+        broker
+            .expect_death(&["the body is not the expected JSON: expected ident at line 1 column 2"])
+            .await;
     }
 
     async fn the_dead_letter_strategy_keeps_each_messages_own_error(broker: &Broker) {
@@ -118,10 +135,14 @@ on_every_backend!(
         };
         let pool = broker.consumer().batch(3, LONG).on_error(OnError::dead_letter());
         let _pool = pool.start(handler).await.unwrap();
-        broker.until(|progress| (progress.dead, progress.acked) == (2, 1)).await;
-        let letters = broker.dead_letters().await;
-        let reasons = Vec::from_iter(letters.iter().map(|dead| dead.failures[0].reason.as_str()));
-        assert_eq!(reasons, ["a is wrong", "the handler panicked: b is worse"]);
+        broker.deaths(2).await;
+        broker.will_report(|progress| progress.acked == 1).await;
+        if broker.mq.can(Capability::Administration) {
+            let letters = broker.dead_letters().await;
+            let reasons =
+                Vec::from_iter(letters.iter().map(|dead| dead.failures[0].reason.as_str()));
+            assert_eq!(reasons, ["a is wrong", "the handler panicked: b is worse"]);
+        }
     }
 
     async fn a_programs_own_strategy_sees_the_errors_and_decides(broker: &Broker) {
@@ -139,7 +160,7 @@ on_every_backend!(
         let pool = broker.consumer().batch(9, NO_WAIT).on_error(OnError::custom(Patient));
         let _pool = pool.start(fail).await.unwrap();
         let reasons = ["the bank is down", "the bank is down; then: that will do"];
-        assert_eq!(broker.reasons_of_death().await, reasons);
+        broker.expect_death(&reasons).await;
     }
 
     async fn a_full_local_queue_stops_the_fetcher_and_all_in_it_stays_unacked(broker: &Broker) {
@@ -149,10 +170,10 @@ on_every_backend!(
         let _pool = pool.on_error(OnError::local_queue(3, review)).start(fail).await.unwrap();
         let first = reviews.recv().await.unwrap();
         // Three are in the queue, and the worker waits with the fourth.
-        broker.until(|progress| progress.leased == 40).await;
+        broker.will_report(|progress| progress.leased == 40).await;
         for _ in 0..20 {
-            let progress = broker.progress().await;
-            assert_eq!((progress.leased, progress.acked, reviews.len()), (40, 0, 0));
+            broker.reports(|progress| (progress.leased, progress.acked), (40, 0)).await;
+            assert_eq!(reviews.len(), 0);
         }
 
         // A panic and an error each put their slice on the ladder, and the draining goes on.
@@ -161,9 +182,10 @@ on_every_backend!(
         for _ in 2..10 {
             reviews.recv().await.unwrap().end(Ok(Outcome::Ack));
         }
-        broker.until(|progress| (progress.acked, progress.retrying) == (80, 20)).await;
+        broker.will_report(|progress| (progress.acked, progress.retrying) == (80, 20)).await;
     }
 
+    #[needs(Administration)]
     async fn a_slice_that_outstays_its_time_out_in_the_local_queue_goes_on_the_ladder(
         broker: &Broker,
     ) {
@@ -187,6 +209,7 @@ on_every_backend!(
         assert_eq!(broker.reasons_of_death().await, [reason]);
     }
 
+    #[needs(IndependentKeys)]
     async fn a_message_in_the_local_queue_holds_its_order_key(broker: &Broker) {
         let keyed = |(body, key): (&str, &str)| Message::text(body).order_key(key);
         broker.send_all([("a1", "a"), ("a2", "a"), ("b1", "b"), ("b2", "b")].map(keyed)).await;
@@ -214,8 +237,8 @@ on_every_backend!(
         };
         let pool = broker.consumer().max_retries(0).timeout(Duration::from_millis(100));
         let _pool = pool.batch(2, NO_WAIT).start(handler).await.unwrap();
-        assert_eq!(broker.reasons_of_death().await, ["the handler timed out after 100ms"]);
-        assert_eq!(broker.progress().await.acked, 1);
+        broker.expect_death(&["the handler timed out after 100ms"]).await;
+        broker.reports(|progress| progress.acked, 1).await;
     }
 
     async fn a_shutdown_drains_the_local_queue_and_gives_back_what_outlasts_it(broker: &Broker) {
@@ -236,17 +259,29 @@ on_every_backend!(
         broker: &Broker,
     ) {
         broker.send(0..100).await;
-        let pool = broker.mq.consumer(GROUP).follow(TOPIC).concurrency(1).pull_interval(LONG);
-        let _pool = pool.batch(7, NO_WAIT).start(|_| async { Ok(Outcome::Ack) }).await.unwrap();
-        broker.until(|progress| progress.acked == 7).await;
+        let ((handler, mut calls), pool) =
+            (remote_controlled(), broker.mq.consumer(GROUP).follow(TOPIC));
+        let _pool =
+            pool.concurrency(1).pull_interval(LONG).batch(7, NO_WAIT).start(handler).await.unwrap();
+        let only = calls.recv().await.unwrap();
+        assert_eq!(only.slice.len(), 7);
+        only.end(Ok(Outcome::Ack));
+        broker.will_report(|progress| progress.acked == 7).await;
         for _ in 0..20 {
-            let progress = broker.progress().await;
-            assert_eq!((progress.acked, progress.leased), (7, 0));
+            broker.pass(Duration::from_millis(50)).await;
+            broker.reports(|progress| (progress.acked, progress.leased), (7, 0)).await;
         }
+        assert!(calls.is_empty());
 
+        let (handler, mut calls) = remote_controlled();
         let often = broker.consumer().pull_interval(Duration::from_millis(5)).concurrency(2);
-        let _other = often.batch(7, NO_WAIT).start(|_| async { Ok(Outcome::Ack) }).await.unwrap();
-        broker.until(|progress| progress.acked == 100).await;
+        let (_other, mut left) = (often.batch(7, NO_WAIT).start(handler).await.unwrap(), 93);
+        while left > 0 {
+            let call = calls.recv().await.unwrap();
+            left -= call.slice.len();
+            call.end(Ok(Outcome::Ack));
+        }
+        broker.will_report(|progress| progress.acked == 100).await;
     }
 
     async fn a_batch_that_could_never_work_is_refused(broker: &Broker) {

@@ -59,6 +59,7 @@ on_every_backend!(
         app.shutdown(PATIENCE).await.unwrap();
     }
 
+    #[needs(Administration)]
     async fn a_missing_handler_fails_the_start_before_anything_is_made(broker: &Broker) {
         let wiring = product().load().unwrap().handler("kd.Posts", ack).handler("other", ack);
         let error = wiring.elsewhere("kd.Pay").start(&broker.mq).await.unwrap_err();
@@ -68,6 +69,7 @@ on_every_backend!(
         assert_eq!((error.message().lines().count(), topics(broker).await.len()), (1, 0));
     }
 
+    #[needs(Administration)]
     async fn a_node_can_send_only_or_run_only_some_applications(broker: &Broker) {
         let sender = product().send_only().load().unwrap().start(&broker.mq).await.unwrap();
         assert_eq!((sender.listeners().len(), members(broker, "fi.q").await), (0, 0));
@@ -77,6 +79,7 @@ on_every_backend!(
         assert_eq!((members(broker, "fi.q").await, members(broker, "hr.q").await), (0, 1));
     }
 
+    #[needs(Creation)]
     async fn a_developer_tag_gives_private_topics_and_groups(broker: &Broker) {
         let private = product().developer_tag("dev1").send_only().load().unwrap();
         let app = private.start(&broker.mq).await.unwrap();
@@ -85,6 +88,7 @@ on_every_backend!(
         assert_eq!(members(broker, "dev1%hr.q").await, 0);
     }
 
+    #[needs(StandardQueues)]
     async fn a_custom_file_takes_nothing_of_a_standard_queue_by_any_route(broker: &Broker) {
         assert_eq!(product().load().unwrap().apply(&broker.mq).await.unwrap(), [None, None]);
         let admin = broker.mq.admin();
@@ -114,6 +118,7 @@ on_every_backend!(
         assert_eq!(taking.apply(&broker.mq).await.unwrap(), [None]);
     }
 
+    #[needs(StandardQueues)]
     async fn nor_can_it_change_a_standard_queues_broadcast_group(broker: &Broker) {
         let file = |name| {
             format!(
@@ -130,6 +135,7 @@ on_every_backend!(
         assert_eq!(broker.mq.admin().group("cache").await.unwrap().settings.rate, None);
     }
 
+    #[needs(StandardQueues)]
     async fn an_extension_that_started_first_is_stopped_when_the_product_starts(broker: &Broker) {
         let file = "[[queue]]\ntopic = 'fi.q'\n[[queue.consumer]]\nhandler = 'h'\ntags = 'mine'";
         let squatter = extension(file).handler("h", |_| pending()).start(&broker.mq).await.unwrap();
@@ -144,6 +150,7 @@ on_every_backend!(
         while admin.group("fi.q").await.unwrap().subscriptions[0].acked < 2 {}
     }
 
+    #[needs(Administration)]
     async fn the_producer_id_is_the_sender_and_the_group_that_check_back_goes_to(broker: &Broker) {
         let wiring = extension("[[queue]]\nname = 'q'\nproducer = 'PID_shop'");
         let publisher = wiring.publisher(&broker.mq, "q").unwrap();
@@ -162,6 +169,7 @@ on_every_backend!(
         assert_eq!(undecided[0].producers.as_ref().unwrap().as_str(), "PID_shop");
     }
 
+    #[needs(GroupSettings)]
     async fn applying_sets_what_is_stated_and_leaves_the_rest(broker: &Broker) {
         let file = |tags: &str| {
             extension(&format!(

@@ -11,6 +11,7 @@ fn keyed(body: &str, key: u8) -> Message {
 }
 
 on_every_backend!(
+    #[needs(Deduplication)]
     async fn a_duplicate_within_ten_minutes_stores_nothing_and_gets_the_first_id(broker: &Broker) {
         let ids = broker
             .send_all([
@@ -36,6 +37,7 @@ on_every_backend!(
         );
     }
 
+    #[needs(Deduplication)]
     async fn a_topic_can_have_another_window(broker: &Broker) {
         let day = Duration::from_secs(86_400);
         broker
@@ -49,6 +51,7 @@ on_every_backend!(
         assert_eq!(broker.send_all([keyed("again", 1)]).await, first);
     }
 
+    #[needs(Deduplication)]
     async fn a_cancel_frees_the_key(broker: &Broker) {
         let first = broker.send_all([keyed("first", 1).delay(Duration::from_secs(60))]).await;
         assert_eq!(broker.send_all([keyed("again", 1)]).await, first);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 use yizhan::{Due, ErrorKind, Message, RewindTo, Timestamp, Which, limits};
 
-use crate::broker::{Broker, GROUP, INSTANT, TOPIC, drain};
+use crate::broker::{Broker, GROUP, INSTANT, TOPIC, drain, take};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -18,6 +18,7 @@ async fn scheduled(broker: &Broker, which: Which) -> Vec<String> {
 }
 
 on_every_backend!(
+    #[needs(ExactTiming, LongWaits)]
     async fn a_delayed_message_comes_at_its_exact_time_and_a_past_time_is_now(broker: &Broker) {
         let (receiver, start) = (broker.receiver().await, broker.clock.now());
         let waits = [Duration::from_millis(1), Duration::from_millis(1501), limits::DELAY];
@@ -40,6 +41,29 @@ on_every_backend!(
         }
     }
 
+    async fn a_delayed_message_is_never_early_and_its_sender_can_cancel_it_by_id(broker: &Broker) {
+        let (receiver, wait) = (broker.receiver().await, Duration::from_millis(5500));
+        let due = broker.now() + wait;
+        let messages = [
+            Message::text("after").delay(wait),
+            Message::text("at").at(due),
+            Message::text("no").at(due),
+        ];
+        let ids = broker.send_all(messages).await;
+        assert_eq!(broker.mq.cancel(TOPIC, Which::Id(ids[2])).await, Ok(1));
+
+        broker.clock.advance(wait);
+        for _ in 0..2 {
+            let (delivery, acker) = take(&receiver).await;
+            assert!(broker.now() >= due && delivery.id() != ids[2]);
+            acker.ack().await.unwrap();
+        }
+        broker.pass(Duration::from_secs(2)).await;
+        broker.expect(&receiver, &[]).await;
+        assert!(broker.mq.cancel(TOPIC, Which::Id(ids[0])).await.unwrap_err().is_rejected());
+    }
+
+    #[needs(Rescheduling)]
     async fn a_message_is_cancelled_or_rescheduled_by_id_or_key_until_it_is_released(
         broker: &Broker,
     ) {
@@ -67,6 +91,7 @@ on_every_backend!(
         assert_eq!(drain(&receiver).await, ["c"]);
     }
 
+    #[needs(ExactTiming)]
     async fn a_clock_that_jumps_either_way_loses_nothing_and_fires_nothing_early(broker: &Broker) {
         let (receiver, start, year) =
             (broker.receiver().await, broker.clock.now(), MINUTE * 525_600);
@@ -86,6 +111,7 @@ on_every_backend!(
         }
     }
 
+    #[needs(ExactTiming)]
     async fn many_timers_that_fall_due_together_are_listed_and_released_in_order(broker: &Broker) {
         broker.send_all((0..20_000).map(|n| Message::text(n.to_string()).delay(MINUTE))).await;
         let expected = Vec::from_iter((0..20_000).map(|n| n.to_string()));
@@ -102,6 +128,7 @@ on_every_backend!(
         assert!(got == expected);
     }
 
+    #[needs(Administration)]
     async fn a_rewind_goes_by_the_time_of_release_and_a_purge_cancels_what_is_scheduled(
         broker: &Broker,
     ) {

@@ -15,6 +15,7 @@ async fn states(broker: &Broker, key: &str) -> Vec<GroupState> {
 }
 
 on_every_backend!(
+    #[needs(Administration)]
     async fn a_message_is_found_by_id_key_or_order_key_with_its_sender_and_time(broker: &Broker) {
         broker.send(0..3000).await;
         let ids = broker
@@ -41,6 +42,7 @@ on_every_backend!(
         assert!(broker.mq.explain("124").await.unwrap().is_empty());
     }
 
+    #[needs(Administration)]
     async fn it_says_why_a_message_is_not_released(broker: &Broker) {
         let shop = broker.mq.producer("shop").start(|_| async { Ok(Decision::Unknown) }).unwrap();
         let (at, due) = (broker.clock.now(), broker.clock.now() + Duration::from_secs(5));
@@ -59,6 +61,7 @@ on_every_backend!(
         assert_eq!(stage("b").await, Stage::RolledBack { at });
     }
 
+    #[needs(Administration)]
     async fn it_follows_a_message_through_a_group_and_keeps_each_attempt(broker: &Broker) {
         let (admin, consumer) =
             (broker.mq.admin(), "worker".parse::<yizhan::ClientName>().unwrap());
@@ -96,6 +99,7 @@ on_every_backend!(
         assert_eq!(states(broker, "second").await, [GroupState::Dead]);
     }
 
+    #[needs(Administration)]
     async fn a_message_between_two_acked_ones_is_not_taken_for_acked_after_a_skip(broker: &Broker) {
         broker.send_all(["a", "b", "c"].map(|key| Message::default().key(key))).await;
         let receiver = broker.receiver().await;
@@ -108,6 +112,7 @@ on_every_backend!(
         assert_eq!(states(broker, "b").await, [GroupState::Skipped]);
     }
 
+    #[needs(Administration)]
     async fn it_tells_filtered_out_from_acked_skipped_and_purged(broker: &Broker) {
         broker.send_all(["A", "B", "A"].map(|tag| Message::default().tag(tag).key(tag))).await;
         let consumers = [

@@ -10,18 +10,23 @@ use crate::broker::{Broker, GROUP, TOPIC, drain, take};
 on_every_backend!(
     async fn each_group_gets_every_message_and_a_new_one_starts_at_the_oldest(broker: &Broker) {
         broker.send(["a", "b"]).await;
-        assert_eq!(drain(&broker.receiver().await).await, ["a", "b"]);
+        broker.expect(&broker.receiver().await, &["a", "b"]).await;
         broker.send(["c"]).await;
 
         let audit = broker.mq.consumer("audit").follow(TOPIC).receiver().await.unwrap();
-        assert_eq!(drain(&audit).await, ["a", "b", "c"]);
-        assert_eq!(drain(&broker.receiver().await).await, ["c"]);
+        broker.expect(&audit, &["a", "b", "c"]).await;
+        broker.expect(&broker.receiver().await, &["c"]).await;
     }
 
     async fn members_of_a_group_share_its_messages(broker: &Broker) {
         broker.send(0..200).await;
         let (one, other) = (broker.receiver().await, broker.receiver().await);
-        let (ones, others) = tokio::join!(drain(&one), drain(&other));
+        let (mut ones, mut others) = (Vec::new(), Vec::new());
+        while ones.len() + others.len() < 200 {
+            let drained = tokio::join!(drain(&one), drain(&other));
+            ones.extend(drained.0);
+            others.extend(drained.1);
+        }
 
         assert!(!ones.is_empty() && !others.is_empty());
         assert_eq!(ones.len() + others.len(), 200);
@@ -30,15 +35,20 @@ on_every_backend!(
 
     async fn a_filter_matches_whole_tags_and_the_backlog_counts_only_matches(broker: &Broker) {
         let tags = ["TagA", "taga", "TagAB", "", "TagB", "Tag*", "已付款"];
-        broker.mq.send_batch(TOPIC, tags.map(|tag| Message::text(tag).tag(tag))).await.unwrap();
+        broker
+            .mq
+            .send_batch(TOPIC, tags.map(|tag| Message::text(format!("<{tag}>")).tag(tag)))
+            .await
+            .unwrap();
 
         let consumer = broker.mq.consumer(GROUP).subscribe(TOPIC, " TagA || TagB||已付款");
         let receiver = consumer.prefetch(0).receiver().await.unwrap();
-        assert_eq!(broker.progress().await.backlog, 3);
-        assert_eq!(drain(&receiver).await, ["TagA", "TagB", "已付款"]);
-        assert_eq!(broker.progress().await.backlog, 0);
+        broker.reports(|progress| progress.backlog, 3).await;
+        broker.expect(&receiver, &["<TagA>", "<TagB>", "<已付款>"]).await;
+        broker.reports(|progress| progress.backlog, 0).await;
     }
 
+    #[needs(ExactTiming)]
     async fn one_match_behind_many_others_is_found_by_a_poll_that_does_not_wait(broker: &Broker) {
         broker.send(0..150_000).await;
         broker.mq.send(TOPIC, Message::text("needle").tag("rare")).await.unwrap();
@@ -48,6 +58,7 @@ on_every_backend!(
         assert_eq!(drain(&receiver).await, ["needle"]);
     }
 
+    #[needs(GroupSettings)]
     async fn a_member_with_another_filter_gets_nothing_until_the_old_members_have_gone(
         broker: &Broker,
     ) {
@@ -83,19 +94,18 @@ on_every_backend!(
         let consumer = broker
             .mq
             .consumer(GROUP)
-            .subscribe_sql(TOPIC, "TAGS = 'A' AND NOT n BETWEEN 3 AND 4995");
+            .subscribe_sql(TOPIC, "TAGS = 'A' AND NOT (n BETWEEN 3 AND 4995)");
         let receiver = consumer.prefetch(0).receiver().await.unwrap();
-        let before = broker.progress().await;
-        assert_eq!((before.backlog, before.backlog_is_at_most), (5001, true));
-        assert_eq!(drain(&receiver).await, ["0", "2", "4996", "4998"]);
-        let after = broker.progress().await;
-        assert_eq!((after.backlog, after.backlog_is_at_most), (0, false));
+        broker.reports(|p| (p.backlog, p.backlog_is_at_most), (5001, true)).await;
+        broker.expect(&receiver, &["0", "2", "4996", "4998"]).await;
+        broker.reports(|p| (p.backlog, p.backlog_is_at_most), (0, false)).await;
 
         let (received, _) =
             tokio::join!(biased; receiver.receive(), broker.send_all([5001, 5002].map(message)));
         assert_eq!(received.unwrap().0.body(), b"5002");
     }
 
+    #[needs(StartPosition)]
     async fn a_new_group_can_start_at_the_end_or_at_a_time_and_an_old_one_keeps_its_place(
         broker: &Broker,
     ) {
@@ -116,6 +126,7 @@ on_every_backend!(
         assert_eq!(drain(&start("b", RewindTo::Start).await.unwrap()).await, ["last"]);
     }
 
+    #[needs(Broadcast)]
     async fn each_broadcast_consumer_gets_every_new_message_under_the_groups_settings(
         broker: &Broker,
     ) {
@@ -144,6 +155,7 @@ on_every_backend!(
         assert_eq!(left.try_collect::<Vec<_>>().await.unwrap(), [(GROUP.to_owned(), 0)]);
     }
 
+    #[needs(RateLimit)]
     async fn a_rate_limit_is_shared_by_the_members_and_turns_a_peak_into_a_steady_flow(
         broker: &Broker,
     ) {
@@ -164,6 +176,7 @@ on_every_backend!(
         assert_eq!(received.unwrap().0.body(), b"105");
     }
 
+    #[needs(ExactTiming)]
     async fn a_busy_topic_does_not_starve_a_members_other_one(broker: &Broker) {
         broker.send(0..100).await;
         broker.mq.send("refunds", Message::text("refund")).await.unwrap();

@@ -1,9 +1,9 @@
 //! Handlers that are called.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
 
 use tokio::sync::{Semaphore, mpsc};
-use yizhan::{Consumer, Delivery, Listener, Message, Outcome};
+use yizhan::{Capability, Consumer, Delivery, Listener, Message, Outcome};
 
 use crate::broker::{Broker, PATIENCE, TOPIC, take};
 
@@ -37,11 +37,16 @@ on_every_backend!(
         for _ in 0..5 {
             gated.started.recv().await.unwrap();
         }
-        assert_eq!((broker.progress().await.leased, gated.started.len()), (5, 0));
+        broker.pass(Duration::from_secs(1)).await;
+        broker.reports(|progress| progress.leased, 5).await;
+        assert_eq!(gated.started.len(), 0);
 
         gated.gate.add_permits(500);
-        broker.until(|progress| progress.acked == 500).await;
-        assert_eq!(gated.started.len(), 495);
+        for _ in 5..500 {
+            assert_eq!(gated.started.recv().await.unwrap().attempt(), 1);
+        }
+        broker.will_report(|progress| progress.acked == 500).await;
+        assert_eq!(gated.started.len(), 0);
     }
 
     async fn one_listener_serves_several_subscriptions(broker: &Broker) {
@@ -78,7 +83,7 @@ on_every_backend!(
             "the consumer asked for a retry",
             "giving up",
         ];
-        assert_eq!(broker.reasons_of_death().await, expected);
+        broker.expect_death(&expected).await;
     }
 
     async fn a_shutdown_lets_running_handlers_finish_and_hands_back_the_rest_for_free(
@@ -88,19 +93,25 @@ on_every_backend!(
         let Gated { listener, mut started, gate } =
             gated(broker.consumer().concurrency(1).prefetch(50)).await;
         gate.add_permits(20);
+        let mut seen = BTreeSet::new();
         for _ in 0..21 {
-            started.recv().await.unwrap();
+            seen.insert(started.recv().await.unwrap().text().unwrap().to_owned());
         }
         let finish_last = async {
-            broker.until(|progress| progress.leased == 1).await;
+            broker.will_report(|progress| progress.leased == 1).await;
             gate.add_permits(100);
         };
         tokio::join!(biased; listener.shutdown(PATIENCE), finish_last).0.unwrap();
 
-        let progress = broker.progress().await;
-        assert_eq!((progress.acked, progress.leased, progress.backlog), (21, 0, 79));
-        let (next, _acker) = take(&broker.receiver().await).await;
-        assert_eq!((next.text().unwrap(), next.attempt(), next.is_resend()), ("21", 1, false));
+        broker.reports(|p| (p.acked, p.leased, p.backlog), (21, 0, 79)).await;
+        let receiver = broker.receiver().await;
+        for number in 21..100 {
+            let (next, acker) = take(&receiver).await;
+            assert_eq!((next.attempt(), next.is_resend()), (1, false));
+            assert!(next.text() == Ok(&number.to_string()) || !broker.is_exact());
+            assert!(seen.insert(next.text().unwrap().to_owned()));
+            acker.ack();
+        }
     }
 
     async fn a_handler_that_outlasts_the_shutdown_is_cancelled_and_its_message_comes_at_once(
@@ -116,6 +127,7 @@ on_every_backend!(
         assert_eq!((again.attempt(), again.is_resend()), (2, true));
     }
 
+    #[needs(Administration)]
     async fn dropping_a_listener_stops_it(broker: &Broker) {
         broker.send(["a"]).await;
         let mut gated = gated(broker.consumer()).await;
@@ -126,18 +138,20 @@ on_every_backend!(
 
     async fn a_lease_is_renewed_for_as_long_as_its_handler_runs(broker: &Broker) {
         broker.send(["a"]).await;
-        let lease = Duration::from_secs(3);
+        let lease =
+            Duration::from_secs(if broker.mq.can(Capability::ShortLeases) { 3 } else { 10 });
         let mut gated = gated(broker.consumer().lease(lease)).await;
         gated.started.recv().await.unwrap();
 
         // Renewals come by the real clock, so the broker's has to keep step with it.
         let mut steps = tokio::time::interval(lease / 30);
-        for _ in 0..40 {
+        for _ in 0..if broker.is_exact() { 40 } else { 75 } {
             steps.tick().await;
             broker.clock.advance(lease / 30);
         }
         gated.gate.add_permits(1);
-        broker.until(|progress| progress.acked == 1).await;
+        gated.listener.shutdown(PATIENCE).await.unwrap();
+        broker.reports(|progress| progress.acked, 1).await;
         assert_eq!(gated.started.len(), 0);
     }
 );

@@ -25,6 +25,7 @@ async fn redrive_all(broker: &Broker) {
 }
 
 on_every_backend!(
+    #[topic(OneLine)]
     async fn a_sequential_group_takes_one_at_a_time_whatever_the_keys(broker: &Broker) {
         send(broker, &["a1", "b1"]).await;
         broker.send(["free"]).await;
@@ -37,6 +38,36 @@ on_every_backend!(
         }
     }
 
+    #[topic(Fifo)]
+    async fn a_keys_next_message_waits_through_a_retry_and_behind_a_death(broker: &Broker) {
+        send(broker, &["a1", "a2", "a3"]).await;
+        let wait = Duration::from_secs(3);
+        let receiver = broker.consumer().retry([wait]).max_retries(1).receiver().await.unwrap();
+        let (first, acker) = take(&receiver).await;
+        assert_eq!((first.text(), first.order_key()), (Ok("a1"), Some("a")));
+        assert!(nothing(&receiver).await);
+        acker.retry("later").await.unwrap();
+        assert!(nothing(&receiver).await);
+
+        broker.pass(wait).await;
+        let (again, acker) = take(&receiver).await;
+        assert_eq!((again.text(), again.attempt(), again.is_resend()), (Ok("a1"), 2, true));
+        acker.ack().await.unwrap();
+        take(&receiver).await.1.dead_letter("no").await.unwrap();
+        broker.pass(wait).await;
+        assert!(nothing(&receiver).await);
+    }
+
+    #[topic(Fifo)]
+    async fn a_group_that_skips_goes_on_past_a_death(broker: &Broker) {
+        send(broker, &["a1", "a2"]).await;
+        let receiver = broker.consumer().on_dead(OnDead::Skip).receiver().await.unwrap();
+        take(&receiver).await.1.dead_letter("no").await.unwrap();
+        broker.expect(&receiver, &["a2"]).await;
+        broker.expect_death(&["no"]).await;
+    }
+
+    #[needs(GroupSettings)]
     async fn a_key_keeps_its_order_when_its_group_starts_or_stops_being_sequential(
         broker: &Broker,
     ) {
@@ -55,6 +86,7 @@ on_every_backend!(
         let _side_by_side = (take(&receiver).await, take(&receiver).await);
     }
 
+    #[needs(IndependentKeys)]
     async fn a_key_has_one_message_in_flight_and_keys_go_side_by_side(broker: &Broker) {
         send(broker, &["a1", "a2", "b1", "b2"]).await;
         broker.send(["free"]).await;
@@ -67,6 +99,7 @@ on_every_backend!(
         assert_eq!(drain(&other).await, ["a2"]);
     }
 
+    #[needs(IndependentKeys)]
     async fn a_retry_or_an_expired_lease_keeps_its_place_and_blocks_only_its_key(broker: &Broker) {
         send(broker, &["a1", "a2", "b1"]).await;
         let receiver = broker.receiver().await;
@@ -79,6 +112,7 @@ on_every_backend!(
         assert_eq!(drain(&broker.receiver().await).await, ["a1", "a2"]);
     }
 
+    #[needs(Administration)]
     async fn a_dead_letter_holds_its_key_until_it_is_redriven_or_dropped(broker: &Broker) {
         send(broker, &["a1", "b1", "a2", "b2"]).await;
         let receiver = broker.receiver().await;
@@ -100,6 +134,7 @@ on_every_backend!(
         assert_eq!(drain(&receiver).await, ["a1", "a2"]);
     }
 
+    #[needs(Administration)]
     async fn a_group_that_skips_its_dead_goes_on_and_a_redrive_goes_before_what_still_waits(
         broker: &Broker,
     ) {
@@ -117,6 +152,7 @@ on_every_backend!(
         assert_eq!(drain(&receiver).await, ["a1", "a2", "a4"]);
     }
 
+    #[needs(Administration)]
     async fn rewinding_neither_drops_what_is_parked_nor_frees_a_held_key(broker: &Broker) {
         let (admin, receiver, second) =
             (broker.mq.admin(), broker.receiver().await, Duration::from_secs(1));
@@ -136,6 +172,7 @@ on_every_backend!(
         assert_eq!(drain(&receiver).await, ["a1", "a2"]);
     }
 
+    #[needs(IndependentKeys)]
     async fn a_long_line_on_one_key_does_not_starve_anothers_retry(broker: &Broker) {
         send(broker, &["a1"]).await;
         send(broker, &["b"; 50]).await;
@@ -148,6 +185,7 @@ on_every_backend!(
         assert!(drain(&receiver).await[..2].contains(&"a1".to_owned()));
     }
 
+    #[needs(CombinedKinds)]
     async fn a_delayed_message_blocks_nothing_and_takes_its_place_when_it_is_released(
         broker: &Broker,
     ) {
@@ -164,6 +202,7 @@ on_every_backend!(
         assert_eq!(drain(&receiver).await, ["a2", "a-late", "a3"]);
     }
 
+    #[needs(AtomicBatches, IndependentKeys)]
     async fn a_group_can_order_keyless_messages_by_queue_or_by_topic(broker: &Broker) {
         broker.mq.send_atomic(TOPIC, ["queue 0", "queue 0 too"].map(Message::text)).await.unwrap();
         broker.send(["queue 1"]).await;
@@ -177,6 +216,7 @@ on_every_backend!(
         }
     }
 
+    #[topic(Fifo)]
     async fn concurrent_handlers_that_fail_at_random_see_each_key_in_order(broker: &Broker) {
         broker.send_all((0..2000).map(|n| Message::text(n.to_string()).order_key(n % 20))).await;
         let handled = Arc::new(Mutex::new(BTreeMap::<u32, Vec<u32>>::new()));
@@ -196,7 +236,10 @@ on_every_backend!(
         };
         let _listener =
             broker.consumer().concurrency(30).prefetch(100).start(handler).await.unwrap();
-        broker.until(|progress| progress.acked == 2000).await;
+        while handled.lock().unwrap().values().map(Vec::len).sum::<usize>() < 2000 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        broker.will_report(|progress| progress.acked == 2000).await;
         assert!(
             handled
                 .lock()

@@ -17,7 +17,7 @@ on_every_backend!(
 
         assert_eq!(delivery.body(), b"a");
         std::thread::spawn(|| acker.ack()).join().unwrap().await.unwrap();
-        assert_eq!(broker.progress().await.acked, 1);
+        broker.reports(|progress| progress.acked, 1).await;
     }
 
     async fn a_receive_that_is_given_up_loses_nothing(broker: &Broker) {
@@ -33,10 +33,7 @@ on_every_backend!(
         broker.send(["a"]).await;
         let receiver = broker.consumer().max_retries(0).receiver().await.unwrap();
         drop(take(&receiver).await);
-        assert_eq!(
-            broker.reasons_of_death().await,
-            ["the delivery was dropped without being settled"]
-        );
+        broker.expect_death(&["the delivery was dropped without being settled"]).await;
     }
 
     async fn handing_back_costs_no_attempt_and_keeps_the_order(broker: &Broker) {
@@ -48,6 +45,7 @@ on_every_backend!(
         assert_eq!((again.body(), again.attempt(), again.is_resend()), (&b"a"[..], 1, true));
     }
 
+    #[needs(ExactTiming)]
     async fn an_ack_after_the_lease_has_ended_is_rejected_and_takes_nothing_from_its_new_holder(
         broker: &Broker,
     ) {
@@ -62,6 +60,7 @@ on_every_backend!(
         acker.ack().await.unwrap();
     }
 
+    #[needs(ExactTiming)]
     async fn the_holder_of_a_lease_that_has_ended_is_told(broker: &Broker) {
         broker.send(["a"]).await;
         let receiver = broker.receiver().await;
@@ -79,7 +78,7 @@ on_every_backend!(
         let receiver = consumer.receiver().await.unwrap();
         let (_, kept) = take(&receiver).await;
 
-        assert_eq!(broker.reasons_of_death().await, ["the handler timed out after 50ms"]);
+        broker.expect_death(&["the handler timed out after 50ms"]).await;
         assert_eq!(kept.ack().await.unwrap_err().kind(), ErrorKind::LeaseLost);
     }
 
@@ -95,7 +94,7 @@ on_every_backend!(
             assert_eq!((delivery.attempt(), delivery.is_resend()), (1, false));
             acker.ack();
         }
-        broker.until(|progress| progress.acked == 100).await;
+        broker.will_report(|progress| progress.acked == 100).await;
     }
 
     async fn a_shutdown_waits_for_the_ackers_that_are_out(broker: &Broker) {
@@ -103,15 +102,16 @@ on_every_backend!(
         let receiver = broker.receiver().await;
         let (_, acker) = take(&receiver).await;
         let ack_later = async {
-            assert_eq!(broker.progress().await.leased, 1);
+            broker.reports(|progress| progress.leased, 1).await;
             acker.ack();
         };
         tokio::join!(biased; receiver.shutdown(PATIENCE), ack_later).0.unwrap();
 
-        let progress = broker.progress().await;
-        assert_eq!((progress.acked, progress.members.len()), (1, 0));
+        broker.reports(|progress| (progress.acked, progress.members.len()), (1, 0)).await;
+        broker.expect(&broker.receiver().await, &[]).await;
     }
 
+    #[needs(ExactTiming)]
     async fn a_late_ack_is_counted_and_fails_a_shutdown_that_was_waiting_for_it(broker: &Broker) {
         broker.send(["a", "b"]).await;
         let receiver = broker.receiver().await;
@@ -125,6 +125,7 @@ on_every_backend!(
         assert_eq!(left.unwrap_err().kind(), ErrorKind::LeaseLost);
     }
 
+    #[needs(Administration)]
     async fn a_join_that_is_given_up_leaves_no_member_behind(broker: &Broker) {
         drop(broker.consumer().receiver().now_or_never());
         while broker.mq.admin().group(GROUP).await.is_err() {}

@@ -39,6 +39,7 @@ async fn consume_and_leave(broker: &Broker) -> Vec<String> {
 }
 
 on_every_backend!(
+    #[needs(Retention)]
     async fn a_consumed_message_can_be_replayed_for_72_hours_and_then_goes(broker: &Broker) {
         broker.send(["a"]).await;
         consume_and_leave(broker).await;
@@ -52,6 +53,7 @@ on_every_backend!(
         assert_eq!(consume_and_leave(broker).await, ["b"]);
     }
 
+    #[needs(Retention)]
     async fn nothing_unconsumed_goes_however_old(broker: &Broker) {
         broker.send(["a", "b"]).await;
         broker.clock.advance(YEAR);
@@ -67,6 +69,7 @@ on_every_backend!(
         assert_eq!(kept(broker).await, [""; 0]);
     }
 
+    #[needs(Retention)]
     async fn a_dead_letter_and_those_behind_its_key_outlive_their_neighbours(broker: &Broker) {
         let keyed = |body| Message::text(body).order_key("k");
         broker.send_all([keyed("dead"), Message::text("acked"), keyed("parked")]).await;
@@ -86,6 +89,7 @@ on_every_backend!(
         assert_eq!(broker.mq.admin().topic(TOPIC).await.unwrap().stored_bytes, 0);
     }
 
+    #[needs(Retention)]
     async fn a_topic_read_only_by_broadcast_keeps_72_hours(broker: &Broker) {
         let screen = broker.consumer().broadcast().receiver().await.unwrap();
         broker.send(["dead"]).await;
@@ -98,6 +102,7 @@ on_every_backend!(
         assert_eq!(kept(broker).await, [""; 0]);
     }
 
+    #[needs(Retention)]
     async fn a_cancelled_message_can_be_explained_for_72_hours(broker: &Broker) {
         broker.send_all([Message::text("a").key("k").delay(YEAR)]).await;
         broker.mq.cancel(TOPIC, Which::key("k")).await.unwrap();
@@ -107,6 +112,7 @@ on_every_backend!(
         assert_eq!(broker.mq.explain("k").await.unwrap().len(), 0);
     }
 
+    #[needs(Retention)]
     async fn a_maximum_age_drops_unconsumed_messages_counts_them_and_says_so(broker: &Broker) {
         limit(broker, TopicChange { max_age: Some(HOUR), ..Default::default() }).await;
         broker.send(["read"]).await;
@@ -123,6 +129,7 @@ on_every_backend!(
         assert_eq!(consume_and_leave(broker).await, ["new"]);
     }
 
+    #[needs(Retention)]
     async fn a_maximum_size_keeps_the_newest_and_every_dead_letter(broker: &Broker) {
         let keyed = |body: &str| Message::text(body.repeat(1000)).order_key("k");
         broker.send_all(["a", "b", "c"].map(keyed)).await;
@@ -136,6 +143,7 @@ on_every_backend!(
         assert_eq!((broker.dead_letters().await.len(), broker.progress().await.backlog), (1, 1));
     }
 
+    #[needs(Retention)]
     async fn a_group_past_its_idle_expiry_loses_its_backlog_until_a_member_comes(broker: &Broker) {
         let expiry = GroupChange { idle_expiry: Some(HOUR), ..Default::default() };
         broker.mq.admin().set_group(GROUP, expiry).await.unwrap();
@@ -157,6 +165,7 @@ on_every_backend!(
         assert_eq!(drain(&receiver).await, ["c"]);
     }
 
+    #[needs(Retention)]
     async fn a_quota_refuses_sends_names_the_group_and_lets_them_resume(broker: &Broker) {
         limit(broker, TopicChange { quota: Some(3500), ..Default::default() }).await;
         subscribe(broker, GROUP).await;
@@ -175,6 +184,7 @@ on_every_backend!(
         broker.mq.send(TOPIC, message).await.unwrap();
     }
 
+    #[needs(Retention)]
     async fn a_send_to_another_topic_takes_nothing_from_a_quota(broker: &Broker) {
         limit(broker, TopicChange { quota: Some(3500), ..Default::default() }).await;
         broker.send(["a"]).await;
@@ -184,6 +194,7 @@ on_every_backend!(
         assert_eq!(kept(broker).await, ["a", "b"]);
     }
 
+    #[needs(Rescheduling)]
     async fn rescheduling_more_timers_than_one_step_keeps_their_order(broker: &Broker) {
         let timers = (0..20_000).map(|number: u32| Message::text(number.to_string()).delay(YEAR));
         broker.send_all(timers).await;
@@ -194,6 +205,7 @@ on_every_backend!(
         assert!(kept(broker).await.into_iter().eq((0..20_000).map(|number| number.to_string())));
     }
 
+    #[needs(Creation)]
     async fn sends_to_many_topics_at_once_each_reach_their_own(broker: &Broker) {
         let send = |number: usize| {
             broker.mq.send(format!("t{}", number % 7), Message::text(number.to_string()))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use yizhan::{ErrorKind, Outcome, Receiver};
+use yizhan::{Capability, ErrorKind, Outcome, Receiver};
 
 use crate::broker::{Broker, GROUP, INSTANT, TOPIC, drain, take};
 
@@ -39,11 +39,13 @@ async fn expect_deliveries(
 }
 
 on_every_backend!(
+    #[needs(ExactTiming)]
     async fn a_failing_message_is_delivered_17_times_at_the_ladders_exact_times(broker: &Broker) {
         broker.send(["a"]).await;
         expect_deliveries(broker, &broker.receiver().await, &DEFAULT_TIMES, 1).await;
     }
 
+    #[needs(ExactTiming)]
     async fn with_20_retries_it_is_delivered_21_times_and_the_last_wait_repeats(broker: &Broker) {
         broker.send(["a"]).await;
         let receiver = broker.consumer().max_retries(20).receiver().await.unwrap();
@@ -51,6 +53,7 @@ on_every_backend!(
         expect_deliveries(broker, &receiver, &times, 1).await;
     }
 
+    #[needs(GroupSettings)]
     async fn a_groups_own_ladder_serves_members_that_state_none_and_restarts_at_a_redrive(
         broker: &Broker,
     ) {
@@ -66,17 +69,37 @@ on_every_backend!(
         assert_eq!(broker.dead_letters().await[0].message, letter.message);
     }
 
+    async fn a_stated_ladder_is_climbed_never_early_and_ends_in_a_dead_letter(broker: &Broker) {
+        broker.send(["a"]).await;
+        let waits = [2, 6].map(Duration::from_secs);
+        let receiver = broker.consumer().retry(waits).max_retries(2).receiver().await.unwrap();
+        let (first, mut acker) = take(&receiver).await;
+        for (wait, attempt) in waits.into_iter().zip(2..) {
+            let due = broker.now() + wait;
+            acker.retry("no").await.unwrap();
+            broker.clock.advance(wait);
+            let (again, next) = take(&receiver).await;
+            assert!(broker.now() >= due);
+            assert_eq!((again.id(), again.to_message()), (first.id(), first.to_message()));
+            assert_eq!((again.attempt(), again.is_resend()), (attempt, true));
+            acker = next;
+        }
+        acker.retry("no").await.unwrap();
+        broker.expect_death(&["no"; 3]).await;
+    }
+
     async fn retry_after_replaces_the_wait_and_uses_up_a_retry(broker: &Broker) {
         broker.send(["a"]).await;
         let receiver = broker.consumer().max_retries(1).receiver().await.unwrap();
-        let wait = Duration::from_millis(123_456);
+        let wait = Duration::from_millis(12_345);
         take(&receiver).await.1.retry_after(wait, "busy").await.unwrap();
 
-        broker.clock.advance(wait - INSTANT);
+        let margin = if broker.is_exact() { INSTANT } else { Duration::from_secs(2) };
+        broker.pass(wait - margin).await;
         assert!(receiver.try_receive().await.unwrap().is_none());
-        broker.clock.advance(INSTANT);
+        broker.pass(margin).await;
         take(&receiver).await.1.retry_after(wait, "still busy").await.unwrap();
-        assert_eq!(broker.reasons_of_death().await, ["busy", "still busy"]);
+        broker.expect_death(&["busy", "still busy"]).await;
     }
 
     async fn a_wait_past_the_limit_is_refused_and_the_message_goes_on_the_ladder(broker: &Broker) {
@@ -87,8 +110,8 @@ on_every_backend!(
 
         assert_eq!(refused.await.unwrap_err().kind(), ErrorKind::LimitExceeded);
         acked.await.unwrap();
-        broker.clock.advance(Duration::from_secs(10));
-        assert_eq!(drain(&receiver).await, ["a"]);
+        broker.pass(Duration::from_secs(10)).await;
+        broker.expect(&receiver, &["a"]).await;
     }
 
     async fn a_discard_ends_a_message_and_a_dead_letter_skips_the_ladder(broker: &Broker) {
@@ -96,7 +119,11 @@ on_every_backend!(
         let receiver = broker.consumer().name("worker-1").receiver().await.unwrap();
         take(&receiver).await.1.discard().await.unwrap();
         take(&receiver).await.1.dead_letter("错".repeat(1000)).await.unwrap();
-
+        broker.deaths(1).await;
+        broker.expect(&receiver, &[]).await;
+        if !broker.mq.can(Capability::Administration) {
+            return;
+        }
         let progress = broker.progress().await;
         assert_eq!(
             (progress.backlog, progress.discarded, progress.acked, progress.dead),
@@ -110,6 +137,7 @@ on_every_backend!(
         assert_eq!(failure.reason.as_str(), "错".repeat(341));
     }
 
+    #[needs(Administration)]
     async fn one_groups_failures_are_nothing_to_another(broker: &Broker) {
         broker.send(["a"]).await;
         take(&broker.receiver().await).await.1.dead_letter("no").await.unwrap();
@@ -121,6 +149,7 @@ on_every_backend!(
         assert!(drain(&audit).await.is_empty());
     }
 
+    #[needs(Administration)]
     async fn redrive_and_drop_give_a_result_for_each_of_many_dead_letters(broker: &Broker) {
         broker.send(0..5000).await;
         let receiver = broker.receiver().await;

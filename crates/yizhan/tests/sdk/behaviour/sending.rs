@@ -3,9 +3,9 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use futures_util::{TryStreamExt, future::try_join_all};
-use yizhan::{ErrorKind, Message, admin::Sequence, limits};
+use yizhan::{Capability, ErrorKind, Message, admin::Sequence, limits};
 
-use crate::broker::{Broker, TOPIC, drain, take};
+use crate::broker::{Broker, TOPIC, take};
 
 #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 struct Change {
@@ -26,15 +26,19 @@ on_every_backend!(
             .key(123)
             .key("b")
             .property("site", "杭州");
+        let before = broker.now();
         let id = broker.mq.send(TOPIC, message.clone()).await.unwrap();
 
         let (delivery, _acker) = take(&broker.receiver().await).await;
         assert_eq!((delivery.id(), delivery.topic(), delivery.to_message()), (id, TOPIC, message));
         assert_eq!(delivery.json::<Change>().unwrap(), change);
         assert_eq!((delivery.attempt(), delivery.is_resend()), (1, false));
-        assert_eq!(delivery.stored_at(), broker.clock.now());
+        // A cluster counts in milliseconds.
+        assert!(before.since(delivery.stored_at()) < Duration::from_millis(1));
+        assert!(delivery.stored_at() <= broker.now());
     }
 
+    #[needs(ExactTiming)]
     async fn concurrent_sends_are_stored_in_the_order_they_were_made(broker: &Broker) {
         let sends = (0..5000).map(|n| broker.mq.send(TOPIC, Message::text(format!("{n:>300}"))));
         let ids = try_join_all(sends).await.unwrap();
@@ -44,6 +48,7 @@ on_every_backend!(
         assert_eq!(BTreeSet::from_iter(ids).len(), 5000);
     }
 
+    #[needs(AnyContent)]
     async fn a_message_at_every_limit_is_carried_whole(broker: &Broker) {
         let largest = with_properties(127)
             .body(Vec::from_iter((0..4 << 20).map(|n: u32| (n % 251) as u8)))
@@ -60,9 +65,14 @@ on_every_backend!(
     async fn a_batch_larger_than_a_frame_is_stored_whole(broker: &Broker) {
         let messages = (0..10).map(|n| Message::new(vec![n; 3 << 20]));
         assert_eq!(broker.mq.send_batch(TOPIC, messages).await.unwrap().len(), 10);
-        let firsts =
-            broker.mq.admin().peek(TOPIC, Sequence(0)).map_ok(|s| s.message.unwrap().body()[0]);
-        assert_eq!(firsts.try_collect::<Vec<_>>().await.unwrap(), Vec::from_iter(0..10));
+        let (receiver, mut firsts) = (broker.receiver().await, Vec::new());
+        for _ in 0..10 {
+            let (delivery, acker) = take(&receiver).await;
+            firsts.push((delivery.body()[0], delivery.body().len()));
+            acker.ack();
+        }
+        assert!(firsts.is_sorted() || !broker.is_exact());
+        assert_eq!(BTreeSet::from_iter(firsts), (0..10).map(|n| (n, 3 << 20)).collect());
     }
 
     async fn a_message_past_a_limit_is_rejected_by_name_and_nothing_is_made(broker: &Broker) {
@@ -78,7 +88,7 @@ on_every_backend!(
             (TOPIC, blank().order_key("k".repeat(1025)), "1 KiB"),
             (TOPIC, blank().dedup_key(""), "is empty"),
             (TOPIC, blank().delay(Duration::MAX), "10 years"),
-            (TOPIC, blank().at(broker.clock.now() + limits::DELAY * 2), "10 years"),
+            (TOPIC, Message::text("a").at(broker.now() + limits::DELAY * 2), "choose a shorter"),
             (&long_name, blank(), "limit is 127"),
             ("a topic", blank(), "' '"),
             ("%RETRY%billing", blank(), "reserved"),
@@ -87,7 +97,9 @@ on_every_backend!(
             let error = broker.mq.send(topic, message).await.unwrap_err();
             assert!(error.is_rejected() && error.message().contains(cause), "{error}");
         }
-        assert_eq!(broker.mq.admin().topics().try_collect::<Vec<_>>().await.unwrap(), []);
+        if broker.mq.can(Capability::Creation) {
+            assert_eq!(broker.mq.admin().topics().try_collect::<Vec<_>>().await.unwrap(), []);
+        }
     }
 
     async fn a_bad_message_in_a_batch_fails_alone(broker: &Broker) {
@@ -96,9 +108,10 @@ on_every_backend!(
 
         assert_eq!(Vec::from_iter(error.results.iter().map(Result::is_ok)), [true, false, true]);
         assert!(error.to_string().starts_with("1 of 3 messages failed; number 2: rejected"));
-        assert_eq!(drain(&broker.receiver().await).await, ["a", "c"]);
+        broker.expect(&broker.receiver().await, &["a", "c"]).await;
     }
 
+    #[needs(AtomicBatches)]
     async fn an_atomic_batch_is_stored_whole_or_not_at_all(broker: &Broker) {
         let too_late = Message::text("b").at(broker.clock.now() + limits::DELAY * 2);
         let bad_batches = [

@@ -8,7 +8,7 @@ use yizhan::{
     Decision, ErrorKind, HalfMessage, Message, Producer, Which, admin::UnreleasedMessage,
 };
 
-use crate::broker::{Broker, INSTANT, TOPIC, drain};
+use crate::broker::{Broker, INSTANT, TOPIC, drain, take};
 
 const CHECK_AFTER: Duration = Duration::from_secs(10);
 
@@ -27,7 +27,7 @@ fn producer(broker: &Broker) -> (Producer, mpsc::UnboundedReceiver<HalfMessage>)
             }
         }
     };
-    (broker.mq.producer("shop").start(checker).unwrap(), asked)
+    (broker.mq.producer("shop").topic(TOPIC).start(checker).unwrap(), asked)
 }
 
 async fn undecided(broker: &Broker) -> Vec<UnreleasedMessage> {
@@ -35,6 +35,37 @@ async fn undecided(broker: &Broker) -> Vec<UnreleasedMessage> {
 }
 
 on_every_backend!(
+    #[topic(Transaction)]
+    async fn only_what_is_committed_is_delivered(broker: &Broker) {
+        let ((shop, _), receiver) = (producer(broker), broker.receiver().await);
+        let message = Message::text("kept").tag("TagA").property("site", "杭州");
+        let kept = shop.prepare(TOPIC, message.clone()).await.unwrap();
+        let withdrawn = shop.prepare(TOPIC, Message::text("withdrawn")).await.unwrap();
+        broker.expect(&receiver, &[]).await;
+
+        withdrawn.roll_back().await.unwrap();
+        let id = kept.commit().await.unwrap();
+        let (delivery, _acker) = take(&receiver).await;
+        assert_eq!((delivery.id(), delivery.to_message()), (id, message));
+        broker.expect(&receiver, &[]).await;
+    }
+
+    #[topic(Transaction)]
+    async fn another_groups_producer_is_not_asked(broker: &Broker) {
+        let eager = |_| async { Ok(Decision::RollBack) };
+        let _other = broker.mq.producer("other").topic(TOPIC).start(eager).unwrap();
+        let (shop, _asked) = producer(broker);
+        for _ in 0..4 {
+            drop(shop.prepare(TOPIC, Message::text("commit")).await.unwrap());
+        }
+        let receiver = broker.receiver().await;
+        broker.pass(CHECK_AFTER).await;
+        for _ in 0..4 {
+            receiver.receive().await.unwrap().1.ack();
+        }
+    }
+
+    #[needs(CombinedKinds)]
     async fn a_half_message_is_seen_only_once_it_is_committed_and_takes_its_place_then(
         broker: &Broker,
     ) {
@@ -50,6 +81,7 @@ on_every_backend!(
         assert!(drain(&receiver).await.is_empty() && undecided(broker).await.is_empty());
     }
 
+    #[topic(Transaction)]
     async fn any_live_producer_of_the_group_is_asked_about_what_another_left(broker: &Broker) {
         let (crashed, _) = producer(broker);
         for body in ["panic", "roll back", "commit"] {
@@ -57,16 +89,21 @@ on_every_backend!(
         }
         let (_other, _asked) = producer(broker);
         drop(crashed);
-        broker.clock.advance(CHECK_AFTER - INSTANT);
-        assert_eq!(Vec::from_iter(undecided(broker).await.iter().map(|half| half.checks)), [0; 3]);
-
-        // The producer that is going may yet be given one round of questions.
-        while undecided(broker).await.len() > 1 {
-            broker.clock.advance(CHECK_AFTER);
+        if broker.is_exact() {
+            broker.clock.advance(CHECK_AFTER - INSTANT);
+            assert_eq!(
+                Vec::from_iter(undecided(broker).await.iter().map(|half| half.checks)),
+                [0; 3]
+            );
+            // The producer that is going may yet be given one round of questions.
+            while undecided(broker).await.len() > 1 {
+                broker.clock.advance(CHECK_AFTER);
+            }
         }
-        assert_eq!(drain(&broker.receiver().await).await, ["commit"]);
+        broker.expect(&broker.receiver().await, &["commit"]).await;
     }
 
+    #[needs(Administration)]
     async fn one_that_stays_undecided_is_asked_about_for_ever_and_can_be_decided_by_a_person(
         broker: &Broker,
     ) {
@@ -83,6 +120,7 @@ on_every_backend!(
         assert_eq!(drain(&broker.receiver().await).await, ["unsure"]);
     }
 
+    #[topic(Transaction)]
     async fn the_checker_is_not_asked_about_a_transaction_that_its_own_process_is_still_running(
         broker: &Broker,
     ) {
@@ -95,6 +133,7 @@ on_every_backend!(
         running.commit().await.unwrap();
     }
 
+    #[needs(Administration)]
     async fn a_decision_can_be_repeated_and_can_not_be_reversed(broker: &Broker) {
         let ((shop, _), admin) = (producer(broker), broker.mq.admin());
         let prepare = |key| shop.prepare(TOPIC, Message::default().key(key));
@@ -115,6 +154,7 @@ on_every_backend!(
         assert_eq!(admin.topic(TOPIC).await.unwrap().messages, 1);
     }
 
+    #[needs(Deduplication)]
     async fn an_undecided_message_keeps_its_key_in_doubt_and_a_rollback_frees_it(broker: &Broker) {
         let ((shop, _), message) = (producer(broker), Message::text("unsure").dedup_key("order 1"));
         let first = shop.prepare(TOPIC, message.clone()).await.unwrap();
@@ -132,6 +172,7 @@ on_every_backend!(
         assert_eq!(drain(&broker.receiver().await).await.len(), 1);
     }
 
+    #[needs(CombinedKinds)]
     async fn one_message_can_be_transactional_delayed_ordered_deduplicated_and_cancellable(
         broker: &Broker,
     ) {
