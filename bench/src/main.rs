@@ -1,5 +1,6 @@
 //! Measures Yizhan and Redis streams side by side. `scripts/bench` builds and runs it.
 
+mod cluster;
 mod command_line;
 mod growth;
 mod outbox;
@@ -46,6 +47,9 @@ struct Arguments {
     /// In place of the workloads, measure the relay on PostgreSQL, with backlogs of these sizes
     #[arg(long, value_name = "COUNTS", value_delimiter = ',')]
     outbox: Vec<u64>,
+    /// Run the workloads on the RocketMQ cluster in ROCKETMQ_URL, beside its Java client
+    #[arg(long)]
+    cluster: bool,
 }
 
 /// One run: its rate, and the rest if the tool that made it measures that.
@@ -80,6 +84,9 @@ fn main() -> Result<()> {
     }
     let workloads =
         if arguments.workloads.is_empty() { &Workload::ALL[..] } else { &arguments.workloads };
+    if arguments.cluster {
+        return cluster::print(&arguments, workloads);
+    }
     println!(
         "| Workload | System | Messages/s | Times the best Redis | p50 ms | p99 ms | Broker CPU µs/message | Broker peak MiB |"
     );
@@ -142,11 +149,21 @@ fn measure_all(workload: Workload, arguments: &Arguments) -> Result<Vec<(String,
 }
 
 fn sdk(yizhan: &Path, dir: &Path, workload: &str, backend: &str) -> Result<serde_json::Value> {
+    let mut command = bench_command(yizhan, dir, workload, PLAN);
+    command.args(["--backend", backend]);
+    json_of(command)
+}
+
+fn bench_command(yizhan: &Path, dir: &Path, workload: &str, plan: Plan) -> Command {
     let mut command = Command::new(yizhan);
-    command.args(["bench", "--json", "--backend", backend, "--workload", workload]);
-    command.arg(format!("--body-bytes={}", PLAN.body_bytes));
-    command.arg(format!("--duration={}ms", PLAN.duration.as_millis()));
-    command.arg(format!("--backlog={}", PLAN.backlog)).arg("--dir").arg(dir);
+    command.args(["bench", "--json", "--workload", workload]);
+    command.arg(format!("--body-bytes={}", plan.body_bytes));
+    command.arg(format!("--duration={}ms", plan.duration.as_millis()));
+    command.arg(format!("--backlog={}", plan.backlog)).arg("--dir").arg(dir);
+    command
+}
+
+fn json_of(mut command: Command) -> Result<serde_json::Value> {
     let output = command.stderr(Stdio::piped()).output()?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok(serde_json::from_slice(&output.stdout)?)

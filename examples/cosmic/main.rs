@@ -2,7 +2,8 @@
 //! embeds the engine and serves it. The extension is another process, with no async runtime: it adds
 //! a queue, and is refused one of the host's.
 //!
-//! `cargo run --example cosmic`. The host starts this same program again as the extension.
+//! `cargo run --example cosmic`. The host starts this same program again as the extension. With
+//! `YIZHAN_URL`, both use that broker.
 
 use std::{env, future::pending, process::Command, sync::mpsc, time::Duration};
 
@@ -16,19 +17,25 @@ use yizhan_server::{Access, Server};
 const HOST_URL: &str = "COSMIC_HOST_URL";
 const GRACE: Duration = Duration::from_secs(30);
 
-async fn host() -> Result<String, HandlerError> {
+async fn embed_and_serve() -> Result<(Client, String), HandlerError> {
     let engine = Engine::open(MemoryDisk::default(), Opening::Embedded)?;
     let server = Server::bind("127.0.0.1:0", Access::LoopbackOnly).await?;
     let url = format!("yizhan://{}", server.address());
     tokio::spawn(server.serve(engine.clone(), pending()));
-    let mq = Client::builder().attach(engine).await?;
+    Ok((Client::builder().attach(engine).await?, url))
+}
 
+async fn host(url: Option<String>) -> Result<String, HandlerError> {
+    let (mq, url) = match url {
+        Some(url) => (Client::connect(&url).await?, url),
+        None => embed_and_serve().await?,
+    };
     let (say, mut said) = tokio::sync::mpsc::unbounded_channel();
     let post = move |voucher: Delivery| {
         let say = say.clone();
         async move {
             let text = voucher.text()?;
-            if text.is_empty() {
+            if text == "void" {
                 return Ok(voucher.discard());
             }
             say.send(format!("host: posted {text}, resend {}\n", voucher.is_resend()))?;
@@ -62,17 +69,23 @@ fn extension(url: &str) -> Result<(), HandlerError> {
 
     mq.send(app.publisher(("fi", "audits"))?, Message::text("March"))?;
     println!("{}", said.recv_timeout(GRACE)?);
+    let vouchers = app.publisher(("fi", "vouchers"))?;
+    mq.wait(app.shutdown(GRACE))?;
     // It can still send to the host's queue.
-    mq.send_batch(app.publisher(("fi", "vouchers"))?, ["", "debit 10"].map(Message::text))?;
-    Ok(mq.wait(app.shutdown(GRACE))?)
+    mq.send_batch(vouchers, ["void", "debit 10"].map(Message::text))?;
+    Ok(mq.close()?)
 }
 
 fn main() -> Result<(), HandlerError> {
     if let Ok(url) = env::var(HOST_URL) {
         return extension(&url);
     }
-    let story = tokio::runtime::Runtime::new()?.block_on(host())?;
+    let url = env::var("YIZHAN_URL").ok();
+    let story = tokio::runtime::Runtime::new()?.block_on(host(url.clone()))?;
     print!("{story}");
+    if url.is_some() {
+        return Ok(());
+    }
     assert_eq!(
         story,
         "extension: erkai/custommqconfig.xml:8: error: fi.vouchers is a standard queue, and a \

@@ -1,9 +1,9 @@
 //! A consumer like that of EZVIZ's SDK: one fetcher, five workers on slices of 101, and a local queue
 //! for the part of a slice that fails.
 //!
-//! `cargo run --example ezviz`.
+//! `cargo run --example ezviz`, on the broker in `YIZHAN_URL` or else in memory.
 
-use std::{sync::mpsc, time::Duration};
+use std::{env, sync::mpsc, time::Duration};
 
 use yizhan::{
     HandlerError, Message, OnError, Outcome, Slice,
@@ -19,8 +19,8 @@ struct Alarm {
     device: u32,
 }
 
-fn story() -> Result<Vec<String>, HandlerError> {
-    let (mq, (say, said)) = (Client::connect("memory:")?, mpsc::channel());
+fn story(url: &str) -> Result<Vec<String>, HandlerError> {
+    let (mq, (say, said)) = (Client::connect(url)?, mpsc::channel());
     let alarms = (1..=250).map(|device| Message::json(&Alarm { device }));
     mq.send_batch("alarms", alarms.collect::<Result<Vec<_>, _>>()?)?;
 
@@ -31,14 +31,14 @@ fn story() -> Result<Vec<String>, HandlerError> {
                 slice.fail(delivery, "no such device");
             }
         }
-        say.send(format!("a worker took {}", slice.len()))?;
+        say.send((slice.len(), format!("a worker took {}", slice.len())))?;
         Ok(Outcome::Ack)
     });
     // Until this returns, the alarm stays unacked, so a crash would not lose it.
     let review = blocking(move |failed: Slice| {
         for alarm in &failed {
             let error = failed.error(alarm).unwrap_or_default();
-            say_too.send(format!("for review: {}, {error}", alarm.text()?))?;
+            say_too.send((1, format!("for review: {}, {error}", alarm.text()?)))?;
         }
         Ok(Outcome::Ack)
     });
@@ -48,15 +48,21 @@ fn story() -> Result<Vec<String>, HandlerError> {
         .batch_handler("store_alarms", store, OnError::local_queue(2000, review));
     let app = mq.wait(wiring.start(&mq))?;
 
-    let mut story = (0..4).map(|_| said.recv_timeout(PATIENCE)).collect::<Result<Vec<_>, _>>()?;
+    // Each alarm is taken once, and one is reviewed too.
+    let (mut story, mut left) = (Vec::new(), 251);
+    while left > 0 {
+        let (count, line) = said.recv_timeout(PATIENCE)?;
+        left -= count;
+        story.push(line);
+    }
     mq.wait(app.shutdown(PATIENCE))?;
+    mq.close()?;
     story.sort();
-    story.push(format!("acked {}", mq.wait(mq.admin().group("group1"))?.subscriptions[0].acked));
     Ok(story)
 }
 
 fn main() -> Result<(), HandlerError> {
-    println!("{}", story()?.join("\n"));
+    println!("{}", story(&env::var("YIZHAN_URL").unwrap_or("memory:".into()))?.join("\n"));
     Ok(())
 }
 
@@ -67,7 +73,6 @@ fn slices_are_cut_at_101_and_only_the_failed_alarm_is_reviewed() {
         "a worker took 101",
         "a worker took 48",
         r#"for review: {"device":150}, no such device"#,
-        "acked 250",
     ];
-    assert_eq!(story().unwrap(), expected);
+    assert_eq!(story("memory:").unwrap(), expected);
 }

@@ -14,7 +14,9 @@ use std::{
 
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
-use yizhan::{Client, Delivery, Listener, Message, Outcome, RewindTo, Slice, handler::blocking};
+use yizhan::{
+    Capability, Client, Delivery, Listener, Message, Outcome, RewindTo, Slice, handler::blocking,
+};
 use yizhan_workloads::{Plan, Queue, Traffic, Workload};
 
 const HANDLERS: usize = 8;
@@ -87,7 +89,9 @@ impl Case {
         }
         let (names, admin): (Arc<[String]>, _) = (self.names(&name).into(), mq.admin());
         let subscribe = |name| admin.subscribe(name, name, None, RewindTo::Start);
-        try_join_all(names.iter().map(String::as_str).map(subscribe)).await?;
+        if mq.can(Capability::Creation) {
+            try_join_all(names.iter().map(String::as_str).map(subscribe)).await?;
+        }
         Ok(Yizhan { case: self, mq, names, sent: Arc::default() })
     }
 }

@@ -34,6 +34,10 @@ pub struct Arguments {
     /// Only on this backend. Each run has a fresh one, unless --url names a broker to use instead
     #[arg(long)]
     backend: Option<Backend>,
+    /// With --url, an empty topic to use and leave, which has a group of the same name. A RocketMQ
+    /// cluster needs this, since it makes none on first use
+    #[arg(long, value_name = "NAME", conflicts_with = "backend")]
+    topic: Option<String>,
     /// The size of each body
     #[arg(long, value_name = "BYTES", default_value_t = 1024)]
     body_bytes: usize,
@@ -67,7 +71,7 @@ struct Row {
 }
 
 pub async fn run(arguments: Arguments, shared: &Shared) -> Result<()> {
-    let Arguments { workloads, backend, body_bytes, duration, backlog, dir } = arguments;
+    let Arguments { workloads, backend, topic, body_bytes, duration, backlog, dir } = arguments;
     yizhan::limits::BODY.check(body_bytes)?;
     let plan = Plan { body_bytes, duration, backlog };
     let workloads =
@@ -82,7 +86,10 @@ pub async fn run(arguments: Arguments, shared: &Shared) -> Result<()> {
     for backend in backends {
         for workload in &workloads {
             output::note(format_args!("running {workload}, {}", backend.name()));
-            rows.push(measure(backend, *workload, plan, &dir, shared, &mut signals).await?);
+            rows.push(
+                measure(backend, *workload, plan, &dir, topic.as_deref(), shared, &mut signals)
+                    .await?,
+            );
         }
     }
     Ok(if shared.json { output::print_json(rows) } else { print(&rows) }?)
@@ -93,6 +100,7 @@ async fn measure(
     case: Case,
     plan: Plan,
     dir: &Path,
+    topic: Option<&str>,
     shared: &Shared,
     signals: &mut StopSignals,
 ) -> Result<Row> {
@@ -105,7 +113,8 @@ async fn measure(
     };
     let mq = Client::connect(&url).await?;
     // The topics and the groups are named like the directory, so they are nobody else's.
-    let name: Arc<str> = data.path().file_name().unwrap_or_default().to_string_lossy().into();
+    let own_name = data.path().file_name().unwrap_or_default().to_string_lossy();
+    let name: Arc<str> = topic.unwrap_or(&own_name).into();
     let probe_name = format!("{name}-timers");
     let run = async {
         let queue = case.prepare(mq.clone(), name.clone()).await?;
@@ -127,7 +136,11 @@ async fn measure(
         () = signals.next() => Err(anyhow!("interrupted")),
     };
     let names = case.names(&name);
-    for name in names.iter().chain([&probe_name]).filter(|_| matches!(backend, Backend::Url)) {
+    for name in names
+        .iter()
+        .chain([&probe_name])
+        .filter(|_| matches!(backend, Backend::Url) && topic.is_none())
+    {
         if let Err(error) = remove(&mq, name).await {
             output::note(format_args!(
                 "the topic and the group {name} are left to delete: {error}"

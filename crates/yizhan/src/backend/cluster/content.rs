@@ -15,7 +15,8 @@ use crate::{Capability, MessageType, capability::unsupported};
 pub(super) const PRODUCERS: &str = "__YIZHAN_PRODUCERS";
 
 /// What a broker leaves on a half message.
-const LEFT_OVER: [&str; 3] = ["CHECK_IMMUNITY_TIME_IN_SECONDS", "TRANSACTION_CHECK_TIMES", "__transactionId__"];
+const LEFT_OVER: [&str; 3] =
+    ["CHECK_IMMUNITY_TIME_IN_SECONDS", "TRANSACTION_CHECK_TIMES", "__transactionId__"];
 
 pub(super) fn outgoing(
     message: &Envelope,
@@ -81,7 +82,9 @@ pub(super) fn past_of(parcel: &Parcel) -> Past {
 
 /// It fails for another client's message that is past our limits, or that can't be decompressed.
 pub(super) fn incoming(mut parcel: Parcel) -> Result<Envelope> {
-    parcel.properties.retain(|name, _| name != PRODUCERS && !LEFT_OVER.contains(&name.as_str()) && !Message::is_reserved(name));
+    parcel.properties.retain(|name, _| {
+        name != PRODUCERS && !LEFT_OVER.contains(&name.as_str()) && !Message::is_reserved(name)
+    });
     let head = parcel.head.get_or_insert_default();
     head.keys.retain(|key| !key.is_empty());
     head.order_key.take_if(|key| *key == head.id);

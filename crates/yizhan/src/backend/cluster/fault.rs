@@ -27,8 +27,12 @@ impl Fault {
         match status.unwrap_or_default() {
             Status { code: code::OK | code::MIXED, .. } => Ok(()),
             Status { code, text } => {
-// A broker's refusal of a filter reaches us as the proxy's own failure.
-let code = if text.contains("parse the consumer's subscription") { code::BAD_FILTER } else { code };
+                // A broker's refusal of a filter reaches us as the proxy's own failure.
+                let code = if text.contains("parse the consumer's subscription") {
+                    code::BAD_FILTER
+                } else {
+                    code
+                };
                 let is_refusal =
                     (code::BAD_REQUEST..50000).contains(&code) && code != code::TIMED_OUT;
                 // The rest is a Java stack trace, or the address of a manual.
@@ -89,7 +93,9 @@ impl From<Fault> for Error {
                 ErrorKind::Unsupported,
                 "choose a shorter delay, or raise the proxy's maxDelayTimeMills and the brokers' timerMaxDelaySec",
             ),
-            code::BAD_FILTER => (ErrorKind::Unsupported, "write it in RocketMQ's SQL, where NOT needs parentheses"),
+            code::BAD_FILTER => {
+                (ErrorKind::Unsupported, "write it in RocketMQ's SQL, where NOT needs parentheses")
+            }
             code::TOO_LARGE | code::BODY_TOO_LARGE | code::PROPERTIES_TOO_LARGE => {
                 (ErrorKind::LimitExceeded, "send less")
             }

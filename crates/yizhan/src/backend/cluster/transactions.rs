@@ -1,7 +1,7 @@
 //! Deciding half messages, and being asked about them.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, btree_map::Entry},
     sync::Arc,
     time::Duration,
 };
@@ -96,8 +96,9 @@ impl Cluster {
                 let opening = async {
                     let route = self.fresh_route(topic, self.deadline()).await?;
                     for proxy in &route.writable {
-                        let key = (topic.clone(), Arc::as_ptr(proxy).addr());
-                        if !sessions.contains_key(&key) {
+                        if let Entry::Vacant(vacant) =
+                            sessions.entry((topic, Arc::as_ptr(proxy).addr()))
+                        {
                             let settings = producer(Publishing {
                                 topics: vec![route.topic.clone()],
                                 ..Publishing::default()
@@ -106,8 +107,7 @@ impl Cluster {
                                 is_open: None,
                                 checks: Some((topic.clone(), checks.clone())),
                             };
-                            sessions.insert(
-                                key,
+                            vacant.insert(
                                 Session::open(self.new_caller(proxy), settings, listeners).await?,
                             );
                         }

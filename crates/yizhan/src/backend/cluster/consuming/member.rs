@@ -136,7 +136,8 @@ impl Member {
         }
         self.fetch(1, Instant::now());
         if let Some(Ok(Event::Caught(catch))) = self.errands.join_next().await {
-            let refusal = catch.count.clone().err().filter(|error| error.kind() != ErrorKind::Unavailable);
+            let refusal =
+                catch.count.clone().err().filter(|error| error.kind() != ErrorKind::Unavailable);
             self.take_in(Event::Caught(catch));
             return refusal.map_or(Ok(()), Err);
         }

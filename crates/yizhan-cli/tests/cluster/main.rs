@@ -1,0 +1,172 @@
+//! Whole programs on the real RocketMQ cluster that `scripts/cluster` starts.
+
+#[expect(dead_code, reason = "it is shared with the other tests of the binary")]
+#[path = "../cli/server.rs"]
+mod server;
+
+use std::{
+    collections::BTreeSet,
+    env,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use server::{Ran, Running, run, yizhan};
+use sqlx::{SqlitePool, sqlite::SqliteConnectOptions};
+use yizhan::{
+    Client, Delivery, Message, Outcome,
+    database::{Inbox, Outbox},
+};
+
+fn url() -> String {
+    env::var("ROCKETMQ_URL").expect("scripts/cluster starts the cluster")
+}
+
+fn piped(program: impl Into<PathBuf>, arguments: &[&str], input: &str) -> String {
+    let mut command = Command::new(program.into());
+    command.args(arguments).env("YIZHAN_URL", url());
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    run(command, input.as_bytes()).text()
+}
+
+fn command(line: &str, input: &str) -> Ran {
+    let mut command = yizhan(&Vec::from_iter(line.split(' ')));
+    command.env("YIZHAN_URL", url());
+    run(command, input.as_bytes())
+}
+
+/// Runs what `yizhan check` prints for some files. It says nothing of failures in its exit code.
+fn prepare(files: &str) {
+    let mut check =
+        yizhan(&Vec::from_iter(["check", "--mqadmin"].into_iter().chain(files.split(' '))));
+    check.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples"));
+    let script = run(check, b"").text();
+    let said = piped("sh", &["-ec", &script], "");
+    let commands = script.lines().filter(|line| !line.starts_with('#'));
+    let brokers: usize = commands.map(|line| if line.contains(" -b ") { 1 } else { 2 }).sum();
+    assert_eq!(said.matches(" success.").count(), brokers, "{script}{said}");
+}
+
+fn prepare_toml(text: &str) {
+    let file = tempfile::Builder::new().suffix(".toml").tempfile().unwrap();
+    std::fs::write(&file, text).unwrap();
+    prepare(file.path().to_str().unwrap());
+}
+
+fn example(name: &str) -> String {
+    piped(Path::new(env!("CARGO_BIN_EXE_yizhan")).with_file_name("examples").join(name), &[], "")
+}
+
+#[test]
+fn the_aliyun_example_runs() {
+    prepare("aliyun_ons/application.yml");
+    assert_eq!(example("aliyun_ons"), "logged: a visit\nreserved 2 of sku-7\n");
+}
+
+/// The extension is not refused the standard queue, so it can fetch a voucher and hand it back.
+#[test]
+fn the_cosmic_example_runs() {
+    prepare("--standard cosmic/standard.xml cosmic/erkai/custommqconfig.xml");
+    let story = example("cosmic");
+    assert!(
+        story.starts_with("extension: audited March\nhost: posted debit 10, resend "),
+        "{story}"
+    );
+}
+
+#[test]
+fn the_ezviz_example_runs() {
+    prepare("ezviz/wiring.toml");
+    let story = example("ezviz");
+    let sizes = story.lines().filter_map(|line| line.strip_prefix("a worker took ")?.parse().ok());
+    let sizes: Vec<u32> = sizes.collect();
+    assert!(sizes.iter().sum::<u32>() == 250 && sizes.iter().all(|size| *size <= 101), "{story}");
+    assert!(story.ends_with("for review: {\"device\":150}, no such device\n"), "{story}");
+}
+
+#[test]
+fn lines_go_through_and_rocketmqs_own_tools_exchange_messages_with_us() {
+    prepare_toml(
+        "[[queue]]\nname = 'lines'\n[[queue.consumer]]\ncommand = 'true'\nretry = ['1s', '2s']",
+    );
+    let lines = String::from_iter((0..3000).map(|number| format!("line {number}\n")));
+    command("send lines --lines", &lines).text();
+    let consumed = command("consume lines --group lines --max 3000", "").text();
+    assert_eq!(BTreeSet::from_iter(consumed.lines()), BTreeSet::from_iter(lines.lines()));
+
+    // A classic producer compresses a body of this size.
+    let body = "z".repeat(5000);
+    piped("mqadmin", &["sendMessage", "-t", "lines", "-p", &body, "-c", "TagA", "-k", "k1 k2"], "");
+    let got = command("consume lines --group lines --max 1 --json", "").json().remove(0);
+    assert_eq!([&got["body"], &got["tag"], &got["keys"][1]], [body.as_str(), "TagA", "k2"]);
+
+    let id = command("send lines ours --key order-7", "").text();
+    let found = piped("mqadmin", &["queryMsgByKey", "-t", "lines", "-k", "order-7"], "");
+    assert!(found.contains(id.trim()), "{found}");
+    command("topic list", "").fails(1, "use mqadmin");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn postings_cross_from_outbox_to_inbox_once_and_in_order_though_the_relay_is_killed() {
+    const POSTINGS: i64 = 3000;
+    prepare_toml(
+        "[[queue]]\nname = 'postings'\nmessage_type = 'fifo'\n[[queue.consumer]]\nhandler = 'h'",
+    );
+    let (folder, mq) = (tempfile::tempdir().unwrap(), Client::connect(url()).await.unwrap());
+    let open = async |name| {
+        let options =
+            SqliteConnectOptions::new().filename(folder.path().join(name)).create_if_missing(true);
+        SqlitePool::connect_with(options.pragma("journal_mode", "WAL")).await.unwrap()
+    };
+    let (outbox, bank) = (Outbox::new(open("shop").await), open("bank").await);
+    let inbox = Inbox::new(&mq, bank.clone());
+    outbox.install().await.unwrap();
+    inbox.install().await.unwrap();
+    sqlx::raw_sql("CREATE TABLE posting (number)").execute(&bank).await.unwrap();
+    let mut tx = outbox.begin().await.unwrap();
+    for number in 0..POSTINGS {
+        outbox
+            .send(&mut tx, "postings", Message::json(&number).unwrap().order_key(number % 10))
+            .await
+            .unwrap();
+    }
+    outbox.send(&mut tx, "postings", Message::text("refused").dedup_key(1)).await.unwrap();
+    tx.commit().await.unwrap();
+
+    let post = inbox.wrap(|mut tx, posting: Delivery| async move {
+        sqlx::query("INSERT INTO posting VALUES (?)")
+            .bind(posting.json::<i64>()?)
+            .execute(&mut *tx)
+            .await?;
+        Ok(Outcome::Ack)
+    });
+    let listener = mq.consumer("postings").follow("postings").start(post).await.unwrap();
+    let posted = async |least: i64| {
+        for _ in 0..6000 {
+            let all =
+                sqlx::query_scalar("SELECT number FROM posting ORDER BY rowid").fetch_all(&bank);
+            let all: Vec<i64> = all.await.unwrap();
+            if all.len() as i64 >= least {
+                return all;
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        panic!("fewer than {least} were posted");
+    };
+    let database = format!("sqlite://{}/shop", folder.path().display());
+    let relay =
+        || Running(yizhan(&["relay", "--database", &database, "--url", &url()]).spawn().unwrap());
+    let first = relay();
+    posted(100).await;
+    drop(first);
+    let _second = relay();
+    posted(POSTINGS).await;
+
+    listener.shutdown(Duration::from_secs(30)).await.unwrap();
+    let mut all = posted(POSTINGS).await;
+    all.sort_by_key(|number| number % 10);
+    assert!(all.into_iter().eq((0..10).flat_map(|key| (key..POSTINGS).step_by(10))));
+    while outbox.backlog().await.unwrap().depth > 1 {}
+    assert_eq!(outbox.backlog().await.unwrap().depth, 1);
+}
