@@ -43,6 +43,10 @@ pub enum Capability {
     Retention,
     /// Asking a producer about its group's half messages, whatever their topics.
     CheckBackByGroup,
+    /// Without it, a half message that stays undecided is given up after some checks.
+    EndlessCheckBack,
+    /// Without it, a message can come again after a confirmed ack.
+    FinalAcks,
     /// Without it, a custom wiring file can consume another process's standard queues.
     StandardQueues,
     /// Without it, a member's filter and settings are its own, and what it filters out, its whole

@@ -116,7 +116,8 @@ impl ProducerBuilder {
     }
 
     /// How long a half message stays undecided before the broker first asks. The default is 10 s.
-    /// Each later wait is twice as long, up to 10 min, and the asking never ends.
+    /// Each later wait is twice as long, up to 10 min, and the asking never ends. A RocketMQ
+    /// cluster asks at its own pace, and [gives up](Capability::EndlessCheckBack).
     pub fn check_after(self, check_after: Duration) -> Self {
         Self { check_after, ..self }
     }

@@ -33,14 +33,24 @@ pub(super) struct Queue {
     settling: Option<(Vec<Settlement>, Ticket)>,
     /// The next send is likely to be as large as the last.
     last_send_bytes: usize,
+    /// The most messages in a send.
+    most: u32,
     next_id: u128,
     pub closed: Option<Error>,
 }
 
 impl Queue {
-    pub fn new(next_id: u128) -> Self {
+    pub fn new(next_id: u128, most: u32) -> Self {
         let ready = Vec::new();
-        Self { ready, sending: None, settling: None, last_send_bytes: 0, next_id, closed: None }
+        Self {
+            ready,
+            sending: None,
+            settling: None,
+            last_send_bytes: 0,
+            most,
+            next_id,
+            closed: None,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -83,6 +93,7 @@ impl Queue {
         let room = SEND_BYTES.saturating_sub(BatchBuilder::size_of(message));
         if let Some(open) = &mut self.sending
             && open.batch.size() <= room
+            && open.count < self.most
             && open.sending.sender == *sender
             && open.sending.then.len() < limits::TOPIC_CHANGES.max
         {

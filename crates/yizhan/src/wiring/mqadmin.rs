@@ -56,6 +56,9 @@ impl Report {
                     own.queues,
                 ),
             }));
+        if topics.values().any(|own| own.takes == Some(MessageType::Fifo)) {
+            commands.push("# Keys keep their order through a broker's absence only if each name server has orderMessageEnable=true.".into());
+        }
         let mut rewinds = Vec::new();
         for (group, (settings, read)) in &groups {
             let is_fifo =

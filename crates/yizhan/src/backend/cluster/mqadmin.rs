@@ -4,6 +4,10 @@ use yizhan_core::{GroupChange, notation::Choice};
 
 use crate::MessageType;
 
+/// The retries that an orderly group is given. Its consumers count their own, and a proxy would
+/// count each restart against all that was fetched ahead, and then pass over it.
+pub(super) const ENDLESS: u32 = 1_000_000;
+
 /// Commands for the cluster of this name. They take topics and groups as RocketMQ names them.
 pub(crate) struct Mqadmin<'a>(pub &'a str);
 
@@ -19,7 +23,7 @@ impl Mqadmin<'_> {
     pub fn topic(&self, topic: &str, takes: MessageType, queues: Option<u16>) -> String {
         let (cluster, topic, takes) = (quote(self.0), quote(topic), Self::word(takes));
         let queues = queues.map(|count| format!(" -r {count} -w {count}")).unwrap_or_default();
-        // This keeps each key on its queue while a broker is away.
+        // This keeps each key on its queue while a broker is away, with `orderMessageEnable`.
         let pinned = if takes == "FIFO" { " -o true" } else { "" };
         format!(
             "mqadmin updateTopic -c {cluster} -t {topic}{queues}{pinned} -a +message.type={takes}"
@@ -38,7 +42,8 @@ impl Mqadmin<'_> {
     pub fn group(&self, group: &str, is_ordered: bool, settings: &GroupChange) -> String {
         let (cluster, group) = (quote(self.0), quote(group));
         let mut command = format!("mqadmin updateSubGroup -c {cluster} -g {group} -o {is_ordered}");
-        command.extend(settings.max_retries.map(|retries| format!(" -r {retries}")));
+        let retries = if is_ordered { Some(ENDLESS) } else { settings.max_retries };
+        command.extend(retries.map(|retries| format!(" -r {retries}")));
         command.extend(settings.ladder.as_ref().map(|ladder| {
             let waits =
                 Vec::from_iter(ladder.waits().iter().map(|wait| wait.as_millis().to_string()))

@@ -39,8 +39,10 @@ impl Route {
 
     /// The refusal of something that needs another type of topic.
     pub fn misfit(&self, what: &str, needed: MessageType) -> Error {
+        // The command replaces all of a topic's settings.
+        let queues = self.readable.iter().map(|(queue, _)| queue.number as u16 + 1).max();
         let (topic, fix) =
-            (&self.topic.name, Mqadmin::EXAMPLE.topic(&self.topic.name, needed, None));
+            (&self.topic.name, Mqadmin::EXAMPLE.topic(&self.topic.name, needed, queues));
         let takes = Mqadmin::word(self.takes);
         let needed = Mqadmin::word(needed);
         let message = format!(

@@ -5,7 +5,7 @@
 //! which release a broker is.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -13,7 +13,7 @@ use std::{
     time::SystemTime,
 };
 
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, future::join_all, stream};
 use prost::Message;
 use siphasher::sip::SipHasher24;
 use tokio::{sync::oneshot, time::Instant};
@@ -23,7 +23,11 @@ use yizhan_core::{
 };
 use yizhan_wire::grpc::{Parcel, RecallMessage, Recalled, SendMessage, Sent};
 
-use super::{Cluster, Work, content, done, only, proxy::Caller, routes::Route};
+use super::{
+    Cluster, Work, content, done, only,
+    proxy::{Caller, persist},
+    routes::Route,
+};
 use crate::{Capability, capability::unsupported};
 
 /// The messages of one call that are under way together.
@@ -33,13 +37,15 @@ const TIMERS_REMEMBERED: usize = 100_000;
 /// It completes when the one before has ended, whether well or badly.
 type Turn = oneshot::Receiver<()>;
 
+/// The turn to wait for, and what to drop to pass it on.
+type Lane = (Option<Turn>, oneshot::Sender<()>);
+
 /// Keeps the order of sends: each waits for the one before it in its lane.
 #[derive(Default)]
 pub(super) struct Lanes {
-    /// Calls take turns to enter their messages, since that can wait for a route.
-    last_call: Option<Turn>,
-    /// By topic and order key.
-    last: HashMap<(TopicName, String), Turn>,
+    /// By topic and order key. With no key it is that of calls, which take turns to enter their
+    /// messages, since that can wait for a route.
+    last: HashMap<(TopicName, Option<String>), Turn>,
     sweep_at: usize,
     /// Spreads the messages that have no lane.
     entered: usize,
@@ -55,10 +61,10 @@ pub(super) struct Timers {
 /// A message that has its place in its lane.
 struct Entered {
     id: MessageId,
-    topic: TopicName,
     parcel: Parcel,
-    caller: Caller,
-    lane: Option<(Option<Turn>, oneshot::Sender<()>)>,
+    /// Which of the route's proxies to try first. One that has no lane can go through any.
+    queue: usize,
+    lane: Option<Lane>,
 }
 
 impl Cluster {
@@ -66,57 +72,66 @@ impl Cluster {
         if sending.manner == Manner::Atomic && messages.iter().nth(1).is_some() {
             return Err(Capability::AtomicBatches.refusal());
         }
-        let (deadline, (entering, turn)) = (self.deadline(), oneshot::channel());
-        let earlier = self.lanes.lock().last_call.replace(turn);
+        let (deadline, mut messages) = (self.deadline(), (0..).zip(messages.into_envelopes()));
+        let mut shares = BTreeMap::<TopicName, (Lane, Vec<(u32, Envelope)>)>::new();
+        for (topic, count) in sending.topics() {
+            let share = shares
+                .entry(topic.clone())
+                .or_insert_with(|| (self.lanes.lock().join(topic, None), Vec::new()));
+            share.1.extend(messages.by_ref().take(count));
+        }
         Ok(Box::pin(async move {
-            wait_for(earlier).await;
-            let entered = self.enter_all(&sending, messages, deadline).await;
-            drop(entering);
-            let stops = sending.manner == Manner::Ordered;
-            let refusal = entered.iter().find_map(|one| one.as_ref().err()).filter(|_| stops);
-            if let Some(refusal) = refusal {
-                return Err(refusal.clone());
-            }
-            let has_failed = stops.then(|| AtomicBool::new(false));
-            let sends = (0..).zip(entered).map(|(place, one)| {
-                let (cluster, has_failed) = (&self, has_failed.as_ref());
-                async move {
-                    (place, async { cluster.send_one(one?, has_failed, deadline).await }.await)
-                }
-                .boxed()
-            });
-            let outcomes: Vec<(u32, _)> =
-                stream::iter(Vec::from_iter(sends)).buffer_unordered(AT_ONCE).collect().await;
-            let mut failures = Vec::from_iter(
-                outcomes.into_iter().filter_map(|(place, own)| Some((place, Err(own.err()?)))),
-            );
+            let shares = shares
+                .into_iter()
+                .map(|(topic, (lane, own))| self.send_share(topic, lane, own, &sending, deadline));
+            let mut failures = Vec::from_iter(join_all(shares).await.into_iter().flatten());
             match failures.first() {
                 None => done(),
                 // The first to fail is the cause of the others.
-                Some((_, Err(error))) if stops => Err(error.clone()),
+                Some((_, error)) if sending.manner == Manner::Ordered => Err(error.clone()),
                 Some(_) => {
                     failures.sort_by_key(|(place, _)| *place);
-                    only(Reply::NotStored(failures))
+                    only(Reply::NotStored(
+                        failures.into_iter().map(|(place, error)| (place, Err(error))).collect(),
+                    ))
                 }
             }
         }))
     }
 
-    async fn enter_all(
+    /// Sends a call's messages for one topic, and gives the places of those that fail.
+    async fn send_share(
         self: &Arc<Self>,
+        topic: TopicName,
+        (earlier, entering): Lane,
+        messages: Vec<(u32, Envelope)>,
         sending: &Sending,
-        messages: Batch,
         deadline: Instant,
-    ) -> Vec<Result<Entered>> {
-        let (mut messages, mut entered) = (messages.into_envelopes(), Vec::new());
-        for (topic, count) in sending.topics() {
-            let route = self.route(topic, deadline).await;
-            let enter = |message| {
-                self.enter(&message, topic, route.as_ref().map_err(Error::clone)?, sending)
-            };
-            entered.extend(messages.by_ref().take(count).map(enter));
+    ) -> Vec<(u32, Error)> {
+        wait_for(earlier).await;
+        let route = match self.route(&topic, deadline).await {
+            Ok(route) => route,
+            Err(error) => {
+                return messages.iter().map(|(place, _)| (*place, error.clone())).collect();
+            }
+        };
+        let has_failed = (sending.manner == Manner::Ordered).then(|| AtomicBool::new(false));
+        let (mut failures, mut sends) = (Vec::new(), Vec::new());
+        for (place, message) in messages {
+            match self.enter(&message, &topic, &route, sending) {
+                Ok(entered) => {
+                    let sent =
+                        self.send_one(entered, (&topic, &route), has_failed.as_ref(), deadline);
+                    sends
+                        .push(sent.map(move |sent| sent.err().map(|error| (place, error))).boxed());
+                }
+                Err(refusal) => failures.push((place, refusal)),
+            }
         }
-        entered
+        drop(entering);
+        has_failed.iter().for_each(|flag| flag.store(!failures.is_empty(), Ordering::Relaxed));
+        let outcomes: Vec<_> = stream::iter(sends).buffer_unordered(AT_ONCE).collect().await;
+        failures.into_iter().chain(outcomes.into_iter().flatten()).collect()
     }
 
     fn enter(
@@ -129,36 +144,38 @@ impl Cluster {
         let half =
             if let Manner::Prepare(check_back) = &sending.manner { Some(check_back) } else { None };
         let parcel = content::outgoing(message, route, &sending.sender, half)?;
-        let mut lanes = self.lanes.lock();
-        lanes.entered += 1;
-        let Some(queues) = std::num::NonZero::new(route.writable.len()) else {
+        if route.writable.is_empty() {
             let message = format!(
                 "no broker of the RocketMQ cluster takes sends to {}; check them",
                 route.topic.name
             );
             return Err(Error::new(ErrorKind::Unavailable, message));
-        };
+        }
+        let mut lanes = self.lanes.lock();
+        lanes.entered += 1;
         let queue =
-            message.order_key().map_or(lanes.entered % queues, |key| queue_of(key, queues.get()));
-        let caller =
-            Caller { proxy: route.writable[queue].clone(), client: self.caller.client.clone() };
+            message.order_key().map_or(lanes.entered, |key| queue_of(key, route.writable.len()));
         let key = if route.is_one_line() { Some("") } else { message.order_key() };
-        let lane = key.map(|key| lanes.join(topic, key));
-        Ok(Entered { id: message.id(), topic: topic.clone(), parcel, caller, lane })
+        Ok(Entered {
+            id: message.id(),
+            parcel,
+            queue,
+            lane: key.map(|key| lanes.join(topic, Some(key))),
+        })
     }
 
     /// With `has_failed`, it is not sent after another of its call has failed.
     async fn send_one(
         &self,
-        entered: Entered,
+        Entered { id, parcel, mut queue, lane }: Entered,
+        (topic, route): (&TopicName, &Route),
         has_failed: Option<&AtomicBool>,
         deadline: Instant,
     ) -> Result<()> {
-        let Entered { id, topic, parcel, caller, lane } = entered;
-        let (earlier, _sending) = lane.unzip();
+        let (earlier, sending) = lane.unzip();
         wait_for(earlier.flatten()).await;
         if has_failed.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
-            return Err(Error::new(ErrorKind::Unavailable, "an earlier message failed"));
+            return Err(Error::new(ErrorKind::Unavailable, "another message failed"));
         }
         let head = parcel.head.as_ref();
         let (due, is_half) = (
@@ -167,15 +184,21 @@ impl Cluster {
         );
         let request = SendMessage { messages: vec![parcel.encode_to_vec().into()] };
         drop(parcel);
-        let sent = caller.insist::<Sent>("SendMessage", request, deadline).await;
-        let sent = sent.inspect_err(|_| {
+        let attempt = || {
+            let proxy = route.writable[queue % route.writable.len()].clone();
+            queue += usize::from(sending.is_none());
+            let (caller, request) =
+                (Caller { proxy, client: self.caller.client.clone() }, request.clone());
+            async move { Ok((caller.call::<Sent>("SendMessage", request, deadline).await?, caller)) }
+        };
+        let (sent, caller) = persist(deadline, attempt).await.inspect_err(|_| {
             has_failed.into_iter().for_each(|flag| flag.store(true, Ordering::Relaxed))
         })?;
         let entry = sent.entries.into_iter().next().unwrap_or_default();
         if is_half {
             self.halves.lock().note(id, caller, entry.transaction);
         } else if let Some(due) = due.filter(|_| !entry.recall_handle.is_empty()) {
-            self.timers.lock().note(id, due.moment(), (topic, caller, entry.recall_handle));
+            self.timers.lock().note(id, due.moment(), (topic.clone(), caller, entry.recall_handle));
         }
         Ok(())
     }
@@ -202,14 +225,13 @@ impl Cluster {
 }
 
 impl Lanes {
-    /// Gives the turn to wait for, and what to drop to pass it on.
-    fn join(&mut self, topic: &TopicName, key: &str) -> (Option<Turn>, oneshot::Sender<()>) {
+    fn join(&mut self, topic: &TopicName, key: Option<&str>) -> Lane {
         if self.last.len() >= self.sweep_at {
             self.last.retain(|_, turn| turn.try_recv() == Err(oneshot::error::TryRecvError::Empty));
             self.sweep_at = 2 * self.last.len() + 1024;
         }
         let (sending, turn) = oneshot::channel();
-        (self.last.insert((topic.clone(), key.to_owned()), turn), sending)
+        (self.last.insert((topic.clone(), key.map(str::to_owned)), turn), sending)
     }
 }
 

@@ -93,32 +93,25 @@ impl Cluster {
         let mut sessions = BTreeMap::new();
         loop {
             for topic in &topics {
-                let opening = async {
-                    let route = self.fresh_route(topic, self.deadline()).await?;
-                    for proxy in &route.writable {
-                        if let Entry::Vacant(vacant) =
-                            sessions.entry((topic, Arc::as_ptr(proxy).addr()))
-                        {
-                            let settings = producer(Publishing {
-                                topics: vec![route.topic.clone()],
-                                ..Publishing::default()
-                            });
-                            let listeners = Listeners {
-                                is_open: None,
-                                checks: Some((topic.clone(), checks.clone())),
-                            };
-                            vacant.insert(
-                                Session::open(self.new_caller(proxy), settings, listeners).await?,
-                            );
-                        }
-                    }
-                    Ok::<_, Error>(())
+                let warn = |cause: &str| {
+                    tracing::warn!("can't be asked about the half messages of {topic}: {cause}")
                 };
-                if let Err(error) = opening.await {
-                    tracing::warn!(
-                        "can't be asked about the half messages of {topic}: {}",
-                        error.message()
-                    );
+                let route = self.fresh_route(topic, self.deadline()).await;
+                let Ok(route) = route.inspect_err(|error| warn(error.message())) else { continue };
+                for (address, proxy) in BTreeMap::from_iter(
+                    route.writable.iter().map(|own| (Arc::as_ptr(own).addr(), own)),
+                ) {
+                    let Entry::Vacant(vacant) = sessions.entry((topic, address)) else { continue };
+                    let settings = producer(Publishing {
+                        topics: vec![route.topic.clone()],
+                        ..Publishing::default()
+                    });
+                    let listeners =
+                        Listeners { is_open: None, checks: Some((topic.clone(), checks.clone())) };
+                    match Session::open(self.new_caller(proxy), settings, listeners).await {
+                        Ok(session) => _ = vacant.insert(session),
+                        Err(fault) => warn(&fault.cause),
+                    }
                 }
             }
             time::sleep(REFRESH).await;
@@ -162,6 +155,9 @@ impl Checkers {
                 let Some(parcel) =
                     message.filter(|own| own.properties.get(PRODUCERS).is_some_and(is_ours))
                 else {
+                    tracing::warn!(
+                        "{topic} has half messages of another producer group than {group}, which uses up their checks; give each group a topic"
+                    );
                     continue;
                 };
                 let stored_at = content::past_of(&parcel).stored_at;

@@ -103,7 +103,7 @@ on_every_backend!(
         broker.expect(&broker.receiver().await, &["commit"]).await;
     }
 
-    #[needs(Administration)]
+    #[needs(Administration, EndlessCheckBack)]
     async fn one_that_stays_undecided_is_asked_about_for_ever_and_can_be_decided_by_a_person(
         broker: &Broker,
     ) {

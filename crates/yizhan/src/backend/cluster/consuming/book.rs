@@ -37,6 +37,8 @@ pub(super) struct Line<L> {
 pub(super) struct Book<L> {
     terms: Terms,
     next_receipt: Receipt,
+    /// It is said again in every answer, since the consumer may not have heard one.
+    holds_from: Receipt,
     free: VecDeque<Line<L>>,
     granted: BTreeMap<Receipt, Line<L>>,
     /// Until a retry is due.
@@ -50,7 +52,16 @@ pub(super) struct Book<L> {
 impl<L> Book<L> {
     pub fn new(terms: Terms, next_receipt: Receipt) -> Self {
         let (free, granted, resting, stopped, endings) = Default::default();
-        Self { terms, next_receipt, free, granted, resting, stopped, endings }
+        Self {
+            terms,
+            next_receipt,
+            holds_from: Receipt(0),
+            free,
+            granted,
+            resting,
+            stopped,
+            endings,
+        }
     }
 
     pub fn is_ordered(&self) -> bool {
@@ -153,9 +164,9 @@ impl<L> Book<L> {
         self.resting.retain(|_, line| is_whole(line));
         self.stopped.retain(|(line, _)| is_whole(line));
         let last_lost = self.granted.iter().rev().find(|(_, line)| !is_whole(line));
-        let holds_from = last_lost.map_or(Receipt(0), |(receipt, _)| *receipt + 1);
-        self.granted = self.granted.split_off(&holds_from);
-        holds_from
+        self.holds_from = last_lost.map_or(self.holds_from, |(receipt, _)| *receipt + 1);
+        self.granted = self.granted.split_off(&self.holds_from);
+        self.holds_from
     }
 
     /// Why it has stopped each line that it has.
@@ -207,4 +218,41 @@ impl<L> Book<L> {
 /// The attempt is all that the cluster keeps of a past, so one that a handler has seen must cost one.
 fn returning(past: &Past) -> Ending {
     if past.resend && past.attempt == 1 { Ending::Retry(Duration::ZERO) } else { Ending::HandBack }
+}
+
+#[cfg(test)]
+mod tests {
+    use yizhan_core::{Message, MessageId, RetryPolicy};
+
+    use super::*;
+
+    /// Each line has the leases that are given, which are only numbers here.
+    fn book_of(lines: &[&[u8]]) -> Book<u8> {
+        let terms =
+            Terms { retry: RetryPolicy::default(), on_dead: OnDead::Hold, is_ordered: true };
+        let (mut book, mut batch) = (Book::new(terms, Receipt(1)), BatchBuilder::default());
+        batch.push(MessageId::from_number(1), &Message::default()).unwrap();
+        let message = batch.finish().into_envelopes().next();
+        let past = Past { stored_at: Default::default(), attempt: 1, resend: false };
+        for leases in lines {
+            let held =
+                leases.iter().map(|lease| Held { lease: *lease, message: message.clone(), past });
+            book.add(Line {
+                topic: "t".parse().unwrap(),
+                order: Some("k".into()),
+                held: held.collect(),
+            });
+        }
+        book
+    }
+
+    #[test]
+    fn a_lost_lease_takes_its_line_with_it_and_is_told_of_every_time() {
+        let mut book = book_of(&[&[1, 2], &[3], &[4, 5]]);
+        book.grant(2);
+        assert_eq!(book.lose(|lease| [2, 5].contains(lease)), Receipt(2));
+        assert_eq!(Vec::from_iter(book.leases()), [&3]);
+        assert_eq!(book.lose(|_| false), Receipt(2));
+        assert!(!book.settle(Receipt(1), &Verdict::Ack, Instant::now()));
+    }
 }

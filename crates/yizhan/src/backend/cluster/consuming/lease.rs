@@ -12,12 +12,12 @@ use tokio::{
     time::Instant,
 };
 use yizhan_wire::grpc::{
-    AckEntry, AckMessage, Acked, ChangeInvisibleDuration, Changed, Done, ForwardToDeadLetters, code,
+    AckEntry, AckMessage, Acked, ChangeInvisibleDuration, Changed, Done, ForwardToDeadLetters,
 };
 
 use super::{
     super::{fault::Fault, proxy::persist},
-    taps::Source,
+    sources::Source,
 };
 
 /// A proxy passes them to the broker one by one, and all at once.
@@ -83,9 +83,9 @@ impl Lease {
         Ok(changed.receipt)
     }
 
-    async fn end(&self, ending: Ending) -> Option<()> {
-        let receipt = self.handle.lock().await.take()?;
-        let ended = match ending {
+    async fn end(&self, ending: Ending) -> Result<(), Fault> {
+        let receipt = self.handle.lock().await.take().unwrap_or_default();
+        match ending {
             Ending::Retry(wait) => self.hide(receipt, wait, false, self.until()).await.map(drop),
             Ending::HandBack => {
                 self.hide(receipt, Duration::ZERO, true, self.until()).await.map(drop)
@@ -96,17 +96,16 @@ impl Lease {
                 let method = "ForwardMessageToDeadLetterQueue";
                 self.source.caller().insist::<Done>(method, request, self.until()).await.map(drop)
             }
-        };
-        ended.inspect_err(|fault| tracing::warn!("can't settle {}: {}", self.id, fault.cause)).ok()
+        }
     }
 }
 
-/// Ends leases, trying for as long as they last. It gives the marks of those that it could not end.
-pub(super) async fn end_all<T>(leases: Vec<(T, Arc<Lease>, Ending)>) -> Vec<T> {
+/// Ends leases, trying for as long as they last. It gives the mark of each that it could not end.
+pub(super) async fn end_all<T>(leases: Vec<(T, Arc<Lease>, Ending)>) -> Vec<(T, Fault)> {
     let (mut acks, mut others) = (BTreeMap::<usize, Vec<Vec<_>>>::new(), Vec::new());
     for (mark, lease, ending) in leases {
         if ending != Ending::Ack {
-            others.push(async move { lease.end(ending).await.is_none().then_some(mark) });
+            others.push(async move { Some((mark, lease.end(ending).await.err()?)) });
             continue;
         }
         let calls = acks.entry(Arc::as_ptr(&lease.source).addr()).or_default();
@@ -121,7 +120,7 @@ pub(super) async fn end_all<T>(leases: Vec<(T, Arc<Lease>, Ending)>) -> Vec<T> {
 }
 
 /// They have one source.
-async fn ack<T>(leases: Vec<(T, Arc<Lease>)>) -> Vec<T> {
+async fn ack<T>(leases: Vec<(T, Arc<Lease>)>) -> Vec<(T, Fault)> {
     let mut handles = Vec::<OwnedMutexGuard<_>>::with_capacity(leases.len());
     for (_, lease) in &leases {
         handles.push(lease.handle.clone().lock_owned().await);
@@ -147,19 +146,15 @@ async fn ack<T>(leases: Vec<(T, Arc<Lease>)>) -> Vec<T> {
         for entry in told.entries {
             match Fault::check(entry.status) {
                 Ok(()) => drop(acked.lock().insert(entry.receipt)),
-                Err(fault) if fault.is_passing() => outcome = Err(fault),
+                Err(fault) if fault.is_passing() || outcome.is_ok() => outcome = Err(fault),
                 Err(_) => {}
             }
         }
         outcome
     };
-    if let Err(fault) = persist(deadline, attempt).await
-        && fault.code != Some(code::BAD_RECEIPT)
-    {
-        tracing::warn!("can't ack on {source}: {}", fault.cause);
-    }
+    let Err(fault) = persist(deadline, attempt).await else { return Vec::new() };
     let acked = acked.into_inner();
     let failed =
         leases.into_iter().zip(&entries).filter(|(_, entry)| !acked.contains(&entry.receipt));
-    failed.map(|((mark, _), _)| mark).collect()
+    failed.map(|((mark, _), _)| (mark, fault.clone())).collect()
 }

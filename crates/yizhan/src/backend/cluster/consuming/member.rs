@@ -13,17 +13,19 @@ use tokio::{
     time::{self, Instant},
 };
 use yizhan_core::{
-    ErrorKind, Filter, Receipt, Result, Span,
+    Error, ErrorKind, Filter, Receipt, Result, Span,
     operation::{Join, Reply, Settlement, Standing},
 };
+use yizhan_wire::grpc::code;
 
 use super::{
-    super::{Cluster, done, only, routes::REFRESH, session::Session},
+    super::{Cluster, done, fault::Fault, only, routes::REFRESH, session::Session},
     Answering, Order,
     book::Book,
     lease::{self, Lease},
-    taps::{Catch, Place, Survey, Taps},
-    terms::{self, Terms},
+    sources::{Catch, Place, Survey},
+    taps::Taps,
+    terms,
 };
 
 /// A cluster can't be asked what it has now, so a poll that is not to wait gets this long.
@@ -38,6 +40,8 @@ struct Member {
     book: Book<Arc<Lease>>,
     taps: Taps,
     sessions: Vec<Arc<Session>>,
+    /// Why it fetches nothing, if the cluster has changed so that it could not join now.
+    misfit: Option<Error>,
     polls: VecDeque<Poll>,
     /// The consumer counts on all that it is granted lasting until then.
     promised: Instant,
@@ -101,26 +105,16 @@ impl Member {
     async fn join(cluster: Arc<Cluster>, join: Join, first_receipt: Receipt) -> Result<Self> {
         terms::check(&join)?;
         let survey = Survey::take(&cluster, &join, &[]).await?;
-        let group = cluster.access.resource(join.group.as_str()).name;
-        let Some(session) = survey.sessions.first() else {
-            return Err(crate::capability::unsupported(format_args!(
-                "has no master that lets {group} read its topics; check the brokers, and the topics' perm"
-            )));
-        };
-        let terms = Terms::agree(
-            &join.settings,
-            &group,
-            &session.settings,
-            survey.routes.iter().map(Arc::as_ref),
-        )?;
+        let terms = survey.terms(&cluster, &join)?;
         let (now, mut taps) = (Instant::now(), Taps::default());
-        taps.follow(&survey);
+        taps.follow(Some(&survey));
         Ok(Self {
             cluster,
             join: Arc::new(join),
             book: Book::new(terms, first_receipt),
             taps,
             sessions: survey.sessions,
+            misfit: None,
             polls: VecDeque::new(),
             promised: now,
             spare_at: None,
@@ -227,9 +221,21 @@ impl Member {
         }
         self.errands.spawn(async move {
             let failed = lease::end_all(endings).await;
+            let has_lapsed =
+                |fault: &Fault| fault.code == Some(code::BAD_RECEIPT) && !fault.is_in_doubt;
+            let trouble = failed
+                .iter()
+                .find(|(_, fault)| !has_lapsed(fault))
+                .map(|(_, fault)| fault.clone().of_query());
+            trouble.iter().for_each(|error| tracing::warn!("can't settle: {}", error.message()));
             if let Some((stale, answering)) = asker {
-                let stale = stale.into_iter().chain(failed.into_iter().flatten()).map(Span::one);
-                let _ = answering.send(only(Reply::Stale(stale.collect())));
+                let stale =
+                    stale.into_iter().chain(failed.into_iter().filter_map(|(receipt, _)| receipt));
+                // One answer is for all, and the others may have taken effect.
+                let _ = answering.send(match trouble {
+                    Some(error) => Err(Error::outcome_unknown(error.message())),
+                    None => only(Reply::Stale(stale.map(Span::one).collect())),
+                });
             }
             Event::Ended(counts)
         });
@@ -255,7 +261,8 @@ impl Member {
     fn stand(&mut self, asked_at: Instant, answering: Answering) {
         let promised = self.promised.max(asked_at + self.join.lease - self.join.lease / 10);
         let holds_from = self.book.lose(|lease| lease.until() < promised);
-        let hindrances = self.taps.troubles().chain(self.book.stoppages()).collect();
+        let misfit = self.misfit.iter().map(|error| error.message().to_owned());
+        let hindrances = misfit.chain(self.taps.troubles()).chain(self.book.stoppages()).collect();
         self.promised = promised;
         let _ = answering.send(only(Reply::Standing(Standing {
             holds_from,
@@ -285,7 +292,8 @@ impl Member {
                 self.next_survey = Some(now + REFRESH);
                 match survey {
                     Ok(survey) => {
-                        self.taps.follow(&survey);
+                        self.misfit = survey.terms(&self.cluster, &self.join).err();
+                        self.taps.follow(Some(&survey).filter(|_| self.misfit.is_none()));
                         self.sessions = survey.sessions;
                     }
                     Err(error) => tracing::warn!(

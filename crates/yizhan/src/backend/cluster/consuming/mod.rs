@@ -1,9 +1,10 @@
-//! Members of groups, as RocketMQ's simple consumers. Each is a task (`member`) that fetches through
-//! `taps`, keeps what it holds in a `book`, and changes each `lease` on the cluster.
+//! Members of groups, as RocketMQ's simple consumers. Each is a task (`member`) that fetches from
+//! `sources` through `taps`, keeps what it holds in a `book`, and changes each `lease` on the cluster.
 
 mod book;
 mod lease;
 mod member;
+mod sources;
 mod taps;
 mod terms;
 

@@ -8,7 +8,11 @@ use yizhan_core::{
 };
 use yizhan_wire::grpc::{Backoff, Exponential, Settings, Time};
 
-use super::super::{check_settings, mqadmin::Mqadmin, routes::Route};
+use super::super::{
+    check_settings,
+    mqadmin::{ENDLESS, Mqadmin},
+    routes::Route,
+};
 use crate::{
     Capability, MessageType,
     capability::{CLUSTER_LONGEST_WAIT, unsupported},
@@ -40,7 +44,7 @@ pub(super) fn check(join: &Join) -> Result<()> {
     check_settings::group(&join.settings, join.broadcast)?;
     check_settings::refuse([
         (join.lease < SHORTEST_LEASE, Capability::ShortLeases),
-        (join.lease + super::taps::WAIT > CLUSTER_LONGEST_WAIT, Capability::LongWaits),
+        (join.lease + super::sources::WAIT > CLUSTER_LONGEST_WAIT, Capability::LongWaits),
     ])
 }
 
@@ -60,6 +64,15 @@ impl Terms {
     ) -> Result<Self> {
         let is_ordered = told.consuming.as_ref().and_then(|own| own.is_ordered).unwrap_or_default();
         let order = stated.order.unwrap_or_default();
+        let (own, usual) =
+            (policy_of(told.backoff.clone().unwrap_or_default()), RetryPolicy::default());
+        // The command replaces all of a group's settings.
+        let kept = GroupChange {
+            ladder: Some(own.ladder.clone()).filter(|ladder| *ladder != usual.ladder),
+            max_retries: Some(own.max_retries),
+            ..GroupChange::default()
+        };
+        let fix = |is_ordered| Mqadmin::EXAMPLE.group(group, is_ordered, &stated.clone().or(&kept));
         for route in routes {
             let topic = &route.topic.name;
             if matches!(order, OrderBy::Topic | OrderBy::Sequential) && !route.is_one_line() {
@@ -69,22 +82,25 @@ impl Terms {
                      is not so; delete it once it is drained, and run: {fix}"
                 )));
             } else if !is_ordered && (route.takes == MessageType::Fifo || order == OrderBy::Queue) {
-                let fix = Mqadmin::EXAMPLE.group(group, true, stated);
+                let fix = fix(true);
                 return Err(unsupported(format_args!(
                     "keeps the order of {topic} only for an orderly group, and {group} is not one; run: {fix}"
                 )));
             }
         }
-        let own = policy_of(told.backoff.clone().unwrap_or_default());
-        if stated.max_retries > Some(own.max_retries) {
-            let (most, fix) = (own.max_retries, Mqadmin::EXAMPLE.group(group, is_ordered, stated));
+        let least = if is_ordered { Some(usual.max_retries) } else { stated.max_retries };
+        if least > Some(own.max_retries) {
+            let (most, fix) = (own.max_retries, fix(is_ordered));
             return Err(unsupported(format_args!(
                 "makes a dead letter after its group's retries, and {group} has {most}; run: {fix}"
             )));
         }
         let retry = RetryPolicy {
             ladder: stated.ladder.clone().unwrap_or(own.ladder),
-            max_retries: stated.max_retries.unwrap_or(own.max_retries),
+            max_retries: stated
+                .max_retries
+                .or(Some(own.max_retries).filter(|own| *own != ENDLESS))
+                .unwrap_or(usual.max_retries),
         };
         Ok(Self { retry, on_dead: stated.on_dead.unwrap_or_default(), is_ordered })
     }
