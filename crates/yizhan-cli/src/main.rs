@@ -17,7 +17,7 @@ use clap::{
     CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind, parser::ValueSource,
 };
 use command::{
-    Shared, apply, backup, bench, check, consume, dead, explain, group, relay, repair, run,
+    Shared, apply, backup, bench, bridge, check, consume, dead, explain, group, relay, repair, run,
     scheduled, send, serve, topic, transaction, verify,
 };
 use tracing::level_filters::LevelFilter;
@@ -42,6 +42,8 @@ enum Command {
     Client(ClientCommand),
     /// Send the rows that programs commit to a database's table yizhan_outbox
     Relay(relay::Arguments),
+    /// Carry topics, and groups with their places, from one broker to another
+    Bridge(bridge::Arguments),
     /// Print what wiring files declare, and every problem in them. It needs no server
     Check(check::Arguments),
     /// Check every file and message of a data directory that no server has open
@@ -148,6 +150,7 @@ fn run(command: Command, shared: &Shared) -> Result<()> {
             Command::Verify(arguments) => verify::run(&arguments, shared.json),
             Command::Repair(arguments) => repair::run(&arguments, shared.json),
             Command::Bench(arguments) => bench::run(arguments, shared).await,
+            Command::Bridge(arguments) => bridge::run(arguments, shared.json).await,
             Command::Relay(arguments) => relay::run(arguments, shared).await,
             Command::Client(command) => {
                 shared.with_client(async |mq| command.run(mq, shared.json).await).await

@@ -2,11 +2,14 @@
 
 use std::fmt;
 
+use arrayvec::ArrayVec;
 use bytes::Bytes;
 
 use crate::{
-    Message, MessageId, Result,
+    Message, MessageId, Result, Timestamp,
     envelope::{self, Envelope},
+    limits,
+    message::Field,
 };
 
 /// Any number of whole envelopes in one buffer.
@@ -73,6 +76,15 @@ impl fmt::Debug for Batch {
     }
 }
 
+/// What a message is given on its way to another broker.
+#[doc(hidden)]
+#[derive(Clone, Copy, Default)]
+pub struct Carriage<'a> {
+    pub note: Option<(&'a str, &'a str)>,
+    pub due: Option<Timestamp>,
+    pub dedup_key: Option<&'a str>,
+}
+
 /// A [`Batch`] being filled.
 #[derive(Default)]
 pub struct BatchBuilder(Vec<u8>);
@@ -109,6 +121,33 @@ impl BatchBuilder {
     /// Copies in a message of another batch.
     pub fn push_envelope(&mut self, envelope: &Envelope<impl AsRef<[u8]>>) {
         self.0.extend_from_slice(envelope.bytes());
+    }
+
+    /// Copies in a message that is going to another broker, where its own timer and de-duplication
+    /// key are spent. It adds nothing if what is put in their place takes it past a limit.
+    #[doc(hidden)]
+    pub fn push_carried(
+        &mut self,
+        message: &Envelope,
+        Carriage { note, due, dedup_key }: Carriage,
+    ) -> Result<()> {
+        let (start, due) = (self.0.len(), due.map(|due| due.as_micros().to_string()));
+        let note = note
+            .into_iter()
+            .flat_map(|(name, value)| [(Field::NoteName, name), (Field::NoteValue, value)]);
+        let others = due
+            .iter()
+            .map(|due| (Field::Time, due.as_str()))
+            .chain(dedup_key.map(|key| (Field::DedupKey, key)));
+        envelope::copy(
+            message.borrowed(),
+            &note.chain(others).collect::<ArrayVec<_, 4>>(),
+            &mut self.0,
+        );
+        let copy = Envelope(&self.0[start..]);
+        let is_small = copy.size() - copy.body().len() < limits::METADATA.max;
+        let checked = if is_small { Ok(()) } else { copy.check() };
+        checked.inspect_err(|_| self.0.truncate(start))
     }
 
     /// The bytes so far.

@@ -226,22 +226,48 @@ pub(crate) fn encoded_size(message: &Message) -> usize {
 
 /// Appends the envelope of a message that has passed [`Message::check`].
 pub(crate) fn encode(id: MessageId, message: &Message, out: &mut Vec<u8>) {
+    let fields = message.fields().map(|(field, text)| (field, text.as_bytes()));
+    write(id.as_str().as_bytes(), fields, &message.body, out);
+}
+
+fn write<'a>(
+    id: &[u8],
+    fields: impl Iterator<Item = (Field, &'a [u8])>,
+    body: &[u8],
+    out: &mut Vec<u8>,
+) {
     let start = out.len();
     out.extend_from_slice(&[0; ID_LENGTH_AT]);
-    out.push(id.as_str().len() as u8);
-    out.extend_from_slice(id.as_str().as_bytes());
-    for (field, text) in message.fields() {
+    out.push(id.len() as u8);
+    out.extend_from_slice(id);
+    for (field, text) in fields {
         out.push(field as u8);
         out.extend_from_slice(&(text.len() as u16).to_le_bytes());
-        out.extend_from_slice(text.as_bytes());
+        out.extend_from_slice(text);
     }
     let body_start = out.len() - start;
-    out.extend_from_slice(&message.body);
+    out.extend_from_slice(body);
 
     let envelope = &mut out[start..];
     set_number(envelope, LENGTH_AT, envelope.len() as u32);
     set_number(envelope, BODY_START_AT, body_start as u32);
     set_number(envelope, CHECKSUM_AT, crc32fast::hash(&envelope[BODY_START_AT..]));
+}
+
+/// Appends a copy of a message with no timer and no de-duplication key, but for those in `added`. A
+/// note there replaces any of its name.
+pub(crate) fn copy(message: Envelope<&[u8]>, added: &[(Field, &str)], out: &mut Vec<u8>) {
+    let mut is_replaced = false;
+    let kept = message.fields().flatten().filter(|(field, text)| {
+        if *field != Field::NoteValue {
+            is_replaced = added.iter().any(|(own, name)| {
+                (own, name.as_bytes()) == (field, text) && *own == Field::NoteName
+            });
+        }
+        !is_replaced && !matches!(field, Field::Delay | Field::Time | Field::DedupKey)
+    });
+    let added = added.iter().map(|(field, text)| (*field, text.as_bytes()));
+    write(message.id_bytes(), kept.chain(added), message.body(), out);
 }
 
 /// The length of the envelope that `bytes` start with, if all of it is there.

@@ -19,7 +19,7 @@ mod span;
 mod text;
 mod time;
 
-pub use batch::{Batch, BatchBuilder};
+pub use batch::{Batch, BatchBuilder, Carriage};
 pub use envelope::Envelope;
 pub use error::{Error, ErrorKind, Result};
 pub use filter::Filter;

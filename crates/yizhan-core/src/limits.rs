@@ -91,6 +91,13 @@ pub const LEASES: Limit =
 /// Consumers that a wiring file declares for one queue.
 pub const CONSUMERS: Limit = limit(1024, "consumers of the queue", "1,024", "declare fewer");
 
+/// Bookmarks that bridges keep in one topic. Each has one for each queue that it reads.
+pub const BOOKMARKS: Limit =
+    limit(4096, "bookmarks in the topic", "4,096", "use fewer bridges or queues");
+
+/// Bytes in one bookmark, with its name.
+pub const BOOKMARK: Limit = limit(KIB, "bytes in the bookmark", "1 KiB", "use shorter names");
+
 /// Bytes in a wiring file.
 pub const WIRING_FILE: Limit = limit(16 * MIB, "bytes in the file", "16 MiB", "split it");
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{Error, Result, Timestamp, limits};
+use crate::{Envelope, Error, MessageId, Result, Timestamp, envelope, limits};
 
 /// Property names that RocketMQ's clients and brokers give a meaning of their own.
 const RESERVED_PROPERTIES: [&str; 50] = [
@@ -172,6 +172,14 @@ impl Message {
         let mut metadata = MetadataCheck::default();
         self.fields().try_for_each(|(field, text)| metadata.add(field, text))?;
         metadata.finish(self.body.len())
+    }
+
+    /// The message as it is once it has been sent under this id.
+    #[doc(hidden)]
+    pub fn into_envelope(self, id: MessageId) -> Result<Envelope> {
+        let mut bytes = Vec::with_capacity(envelope::encoded_size(&self));
+        self.check().map(|()| envelope::encode(id, &self, &mut bytes))?;
+        Ok(Envelope(bytes.into()))
     }
 
     pub(crate) fn fields(&self) -> impl Iterator<Item = (Field, &str)> {

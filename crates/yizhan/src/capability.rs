@@ -8,7 +8,7 @@ use yizhan_core::{Error, ErrorKind, notation::Choice};
 pub(crate) const CLUSTER_LONGEST_WAIT: Duration = Duration::from_secs(12 * 3600);
 
 /// Something that a backend may lack. `file:`, `memory:` and `yizhan://` have all of these, and
-/// `rocketmq://` has none. [`Client::can`](crate::Client::can) tells.
+/// RocketMQ has none. [`Client::can`](crate::Client::can) tells.
 ///
 /// A call that needs a missing one is rejected as [`ErrorKind::Unsupported`], unless it says here
 /// what happens instead.

@@ -7,6 +7,8 @@ use yizhan_core::{
     operation::{Command, Manner, Reply, Request, Which},
 };
 
+#[cfg(feature = "rocketmq4")]
+use crate::backend::classic::Classic;
 #[cfg(feature = "rocketmq")]
 use crate::backend::cluster::Cluster;
 #[cfg(feature = "embedded")]
@@ -20,11 +22,11 @@ use crate::{
     link::{Link, unexpected_reply},
 };
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A batch is drawn from its iterator this much at a time.
 const BATCH_WINDOW_BYTES: usize = 16 << 20;
-/// Where each message is a request, no more than this many, so that none runs out of time waiting.
+/// On RocketMQ, no more than this many, so that none runs out of time waiting.
 const SINGLES_WINDOW: usize = 1024;
 
 /// A connection to a broker. Clone it freely: clones share the connection, and their concurrent
@@ -177,7 +179,7 @@ impl Client {
         Admin::new(self.link.clone())
     }
 
-    /// Whether the backend has a capability. All but `rocketmq://` have every one.
+    /// Whether the backend has a capability. All but RocketMQ have every one.
     pub fn can(&self, capability: Capability) -> bool {
         self.link.can(capability)
     }
@@ -217,7 +219,7 @@ impl ClientBuilder {
         Self { name: Some(name.into()), ..self }
     }
 
-    /// The access key to sign with on `rocketmq://`, unless the URL has one.
+    /// The access key to sign with on RocketMQ, unless the URL has one.
     pub fn access_key(self, name: impl Into<String>, secret: impl Into<String>) -> Self {
         Self { key: Some(AccessKey { name: name.into(), secret: secret.into() }), ..self }
     }
@@ -245,7 +247,7 @@ impl ClientBuilder {
                 path => self.embed(Some(path.into())).await,
             },
             #[cfg(feature = "embedded")]
-            Some(("yizhan" | "rocketmq", _)) if self.clock.is_some() => {
+            Some(("yizhan" | "rocketmq" | "rocketmq4", _)) if self.clock.is_some() => {
                 Err(Error::invalid("a server keeps its own time; use file: or memory:"))
             }
             #[cfg(feature = "remote")]
@@ -256,9 +258,13 @@ impl ClientBuilder {
             Some(("rocketmq", rest)) if let Some(rest) = rest.strip_prefix("//") => {
                 self.open(Cluster::new(rest, self.key.clone(), self.timeout)?).await
             }
+            #[cfg(feature = "rocketmq4")]
+            Some(("rocketmq4", rest)) if let Some(rest) = rest.strip_prefix("//") => {
+                self.open(Classic::new(rest, self.key.clone(), self.timeout)?).await
+            }
             // The URL is not repeated, since it may hold a secret.
             _ => Err(Error::invalid(
-                "the URL is not file:PATH, memory:, yizhan://HOST or rocketmq://HOST, or its feature is off",
+                "the URL is not file:PATH, memory:, yizhan://HOST, rocketmq://HOST or rocketmq4://HOST, or its feature is off",
             )),
         }
     }

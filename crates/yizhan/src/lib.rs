@@ -9,6 +9,7 @@
 //! | `memory:` | the same engine with no disk, for tests | `embedded` |
 //! | `yizhan://host:9876` | a `yizhan serve` | `remote` |
 //! | `rocketmq://host:8081` | an Apache RocketMQ 5 cluster, which lacks each [`Capability`] | `rocketmq` |
+//! | `rocketmq4://host:9876` | RocketMQ 4 or 5 by its classic protocol, for sends alone | `rocketmq4` |
 //!
 //! Queues can also be declared in files: see `wiring`. To send inside a database transaction, see
 //! `database`. A program with no async runtime uses [`blocking`].
@@ -48,6 +49,8 @@
 pub mod admin;
 mod backend;
 pub mod blocking;
+#[cfg(feature = "bridge")]
+pub mod bridge;
 mod capability;
 mod client;
 mod consumer;

@@ -3,6 +3,7 @@
 pub mod apply;
 pub mod backup;
 pub mod bench;
+pub mod bridge;
 pub mod check;
 pub mod consume;
 pub mod dead;

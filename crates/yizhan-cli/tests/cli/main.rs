@@ -2,6 +2,9 @@
 
 mod administering;
 mod benchmarking;
+#[expect(dead_code, reason = "it is shared with the tests on RocketMQ")]
+mod bridges;
+mod bridging;
 mod crashing;
 mod executing;
 mod full_disk;

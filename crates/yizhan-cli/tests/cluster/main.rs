@@ -1,5 +1,8 @@
 //! Whole programs on the real RocketMQ cluster that `scripts/cluster` starts.
 
+#[expect(dead_code, reason = "it is shared with the other tests of the bridge")]
+#[path = "../cli/bridges.rs"]
+mod bridges;
 #[expect(dead_code, reason = "it is shared with the other tests of the binary")]
 #[path = "../cli/server.rs"]
 mod server;
@@ -12,7 +15,7 @@ use std::{
     time::Duration,
 };
 
-use server::{Ran, Running, run, yizhan};
+use server::{Ran, Running, Server, run, yizhan};
 use sqlx::{SqlitePool, sqlite::SqliteConnectOptions};
 use yizhan::{
     Client, Delivery, Message, Outcome,
@@ -169,4 +172,55 @@ async fn postings_cross_from_outbox_to_inbox_once_and_in_order_though_the_relay_
     assert!(all.into_iter().eq((0..10).flat_map(|key| (key..POSTINGS).step_by(10))));
     while outbox.backlog().await.unwrap().depth > 1 {}
     assert_eq!(outbox.backlog().await.unwrap().depth, 1);
+}
+
+#[test]
+fn a_group_moves_from_one_node_to_the_cluster_by_the_manuals_steps() {
+    let node = Server::start();
+    let addresses = [("node:9876", node.address.as_str()), ("cluster:9876", "127.0.0.1:9876")];
+    let step = |number| bridges::step("moving-out", number, &addresses);
+    node.run("group set packing --topic parcels --retry 1h").text();
+    node.pipe("send parcels --lines", b"done\nfailed\n").text();
+    let work =
+        ["consume", "parcels", "--group", "packing", "--idle", "1s", "--exec", "grep -q done"];
+    run(node.command(&work), b"").text();
+    node.run("send parcels waiting").text();
+
+    prepare_toml(
+        "[[queue]]\nname = 'parcels'\nmessage_type = 'mixed'\n[[queue.consumer]]\ngroup = 'packing'\ncommand = 'true'",
+    );
+    bridges::line(&step(2), "").text();
+    let mirror = bridges::in_background(&step(3));
+    std::thread::sleep(Duration::from_secs(5));
+    let consume =
+        |count| command(&format!("consume parcels --group packing --max {count}"), "").text();
+    node.run("send parcels live").text();
+    assert_eq!(
+        BTreeSet::from_iter(consume(3).lines()),
+        BTreeSet::from(["failed", "waiting", "live"])
+    );
+    drop(mirror);
+    node.run("send parcels timer --delay 5s").text();
+    bridges::line(&step(6), "").text();
+    drop(node);
+    assert_eq!(consume(1), "timer\n");
+}
+
+#[test]
+fn a_bridge_goes_into_a_proxy_and_out_of_it() {
+    prepare_toml(
+        "[[queue]]\nname = 'crossing'\nmessage_type = 'fifo'\n[[queue.consumer]]\ncommand = 'true'",
+    );
+    let (source, target) = (Server::start(), Server::start());
+    let lines = String::from_iter((0..100).map(|number| format!("{number}\n")));
+    let ids = source.pipe("send crossing --lines --order-key k", lines.as_bytes()).text();
+    for (from, to) in [(source.url(), url()), (url(), target.url())] {
+        bridges::line(
+            &format!("bridge --from {from} --to {to} --topic crossing --name crossing --once"),
+            "",
+        )
+        .text();
+    }
+    let arrived = bridges::drain(&target, "crossing", "g");
+    assert!(arrived.iter().map(|own| own["id"].as_str().unwrap()).eq(ids.lines()), "{arrived:?}");
 }

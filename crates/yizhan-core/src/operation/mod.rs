@@ -6,16 +6,18 @@
 
 mod admin;
 mod backup;
+mod bridge;
 mod consume;
 mod queue;
 mod report;
 mod send;
 mod story;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 pub use admin::*;
 pub use backup::*;
+pub use bridge::*;
 pub use consume::*;
 use minicbor::{Decode, Encode};
 pub use queue::*;
@@ -123,6 +125,15 @@ pub enum Request {
     /// Reads by offset.
     #[n(11)]
     Queue(#[n(0)] Box<QueueCall>),
+    /// Carries a topic in or out.
+    #[n(12)]
+    Bridge(#[n(0)] Box<BridgeCall>),
+}
+
+impl From<BridgeCall> for Request {
+    fn from(call: BridgeCall) -> Self {
+        Self::Bridge(Box::new(call))
+    }
 }
 
 impl From<QueueCall> for Request {
@@ -139,6 +150,7 @@ impl Request {
                 **call,
                 QueueCall::Commit(_) | QueueCall::SendBack(_) | QueueCall::Decide(..)
             ),
+            Self::Bridge(call) => call.is_change(),
             _ => matches!(self, Self::Send(_) | Self::Settle(_) | Self::Command(_)),
         }
     }
@@ -211,6 +223,15 @@ pub enum Reply {
     /// For each queue that was asked about.
     #[n(17)]
     Offsets(#[n(0)] Vec<Offsets>),
+    /// The name by which bridges know the broker, if it has one.
+    #[n(18)]
+    Identity(#[n(0)] Option<String>),
+    /// A topic's bookmarks, by name.
+    #[n(19)]
+    Bookmarks(#[n(0)] BTreeMap<String, String>),
+    /// A group's place.
+    #[n(20)]
+    Place(#[n(0)] GroupPlace),
 }
 
 impl Reply {

@@ -336,3 +336,22 @@ impl Mark {
         (self.0 / Self::RETRY == 1).then_some(Receipt(self.0 % Self::RETRY))
     }
 }
+
+/// The queue that Aliyun's ONS client picks for an order key: Java's `hashCode`, made positive.
+pub fn queue_of_key(order_key: &str, queues: u16) -> u16 {
+    let hash = order_key
+        .encode_utf16()
+        .fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    (hash.checked_abs().unwrap_or(0) % i32::from(queues.max(1))) as u16
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_order_key_goes_to_the_queue_that_java_would_pick() {
+        // Java's hashes of these are 99162322, -2147483648 and 1772899.
+        let queues =
+            ["hello", "polygenelubricants", "😀"].map(|key| super::queue_of_key(key, 1000));
+        assert_eq!(queues, [322, 0, 899]);
+    }
+}

@@ -161,4 +161,7 @@ pub struct Listing {
     /// Its stored bytes are damaged or unreadable, so the answer's messages leave it out.
     #[n(4)]
     pub damaged: bool,
+    /// In a list of what has failed, when it is to be retried, unless it is dead.
+    #[n(5)]
+    pub retry_at: Option<Timestamp>,
 }

@@ -7,7 +7,7 @@ use md5::{Digest as _, Md5};
 use yizhan_core::{Due, Envelope, Error, Message, MessageId, Result, Timestamp};
 
 use super::{Digest, Head, Parcel, Resource, Time, kind};
-use crate::rocketmq::{BORN, born_of, unpack};
+use crate::rocketmq::{BORN, ORIGIN, ORIGIN_PROPERTY, born_of, origin_in, origin_property, unpack};
 
 const IDENTITY: i32 = 1;
 const GZIP: i32 = 2;
@@ -32,7 +32,7 @@ impl Parcel {
     }
 
     /// Its id, and the message.
-    pub fn content(self) -> Result<(MessageId, Message)> {
+    pub fn content(mut self) -> Result<(MessageId, Message)> {
         let head = self.head.unwrap_or_default();
         let stated = |text: Option<String>| text.filter(|text| !text.is_empty());
         let mut message = Message::new(match (head.encoding, &self.body[..]) {
@@ -46,6 +46,11 @@ impl Parcel {
         message = stated(head.order_key).into_iter().fold(message, Message::order_key);
         message = head.due.iter().map(Time::moment).fold(message, Message::at);
         message = stated(head.trace).into_iter().fold(message, |own, trace| own.note(TRACE, trace));
+        let origin = self.properties.remove(ORIGIN_PROPERTY).unwrap_or_default();
+        let born_ms = head.born_at.unwrap_or_default().length().as_millis() as u64;
+        message = origin_in(&origin, born_ms)
+            .into_iter()
+            .fold(message, |own, origin| own.note(ORIGIN, origin));
         message = self
             .properties
             .into_iter()
@@ -55,6 +60,14 @@ impl Parcel {
 
     /// A message as a producer sends it. A delay counts from `now`.
     pub fn carrying(message: &Envelope, topic: Resource, now: Timestamp) -> Self {
+        let mut parcel = Self::with_content(message, topic, now);
+        let born_ms = born_of(&message.borrowed()).map_or(now.as_micros() / 1000, |(ms, _)| ms);
+        let origin = message.note(ORIGIN).map(|origin| origin_property(origin, born_ms));
+        parcel.properties.extend(origin.map(|(name, value)| (name.into(), value)));
+        parcel
+    }
+
+    fn with_content(message: &Envelope, topic: Resource, now: Timestamp) -> Self {
         let (due, text) = (message.due(), |text: &str| text.to_owned());
         let born = born_of(&message.borrowed());
         let head = Head {
@@ -84,7 +97,7 @@ impl Parcel {
 
     /// A stored message, as a consumer or a checker gets it.
     pub fn of(message: &Envelope, topic: Resource, stored_at: Timestamp) -> Self {
-        let mut parcel = Self::carrying(message, topic, stored_at);
+        let mut parcel = Self::with_content(message, topic, stored_at);
         let head = parcel.head.get_or_insert_default();
         head.digest = Some(Digest { algorithm: MD5, text: md5_of(message.body()) });
         head.stored_at = Some(stored_at.into());

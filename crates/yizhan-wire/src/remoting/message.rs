@@ -1,14 +1,16 @@
 //! A message as a RocketMQ producer sends it, and the message of ours that it becomes.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use bytes::{Buf, Bytes};
 use yizhan_core::{Error, Message, MessageId, Result, Timestamp};
 
-use crate::rocketmq::{BORN, not_packed, unpack};
+use crate::rocketmq::{
+    BORN, ORIGIN, ORIGIN_PROPERTY, is_left_by_broker, not_packed, origin_in, unpack,
+};
 
 /// The delay levels from 1 on, in seconds. A higher level counts as the last.
-const LEVELS: [u64; 18] =
+pub const LEVELS: [u64; 18] =
     [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
 
 /// What a broker or a consumer puts on a message, and is no longer true once it is sent on.
@@ -50,6 +52,22 @@ pub struct Incoming<'a> {
 pub fn delay_of_level(level: i64) -> Option<Duration> {
     let place = usize::try_from(level).ok()?.checked_sub(1)?;
     Some(Duration::from_secs(LEVELS[place.min(LEVELS.len() - 1)]))
+}
+
+/// Whether a property is one that a broker acts on or adds, and so is done with once it has released
+/// the message.
+pub(super) fn is_spent(name: &str) -> bool {
+    const KEPT: [&str; 8] = [
+        "UNIQ_KEY",
+        "TAGS",
+        "KEYS",
+        "__SHARDINGKEY",
+        "BUYER_ID",
+        "CORRELATION_ID",
+        "REPLY_TO_CLIENT",
+        "MSG_TYPE",
+    ];
+    is_left_by_broker(name) || (Message::is_reserved(name) && !KEPT.contains(&name))
 }
 
 impl<'a> Properties<'a> {
@@ -105,9 +123,26 @@ impl<'a> Incoming<'a> {
 
     /// Its id if it has one, and the message. `born` is kept for RocketMQ's readers.
     pub fn convert(self, born: &str) -> Result<(Option<MessageId>, Message)> {
+        self.convert_some(born, |_| true)
+    }
+
+    /// The same, for a message that a broker has released.
+    pub(super) fn convert_released(
+        self,
+        born_ms: u64,
+        sender: SocketAddr,
+    ) -> Result<(Option<MessageId>, Message)> {
+        self.convert_some(&format!("{born_ms} {sender}"), |name| !is_spent(name))
+    }
+
+    fn convert_some(
+        self,
+        born: &str,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<(Option<MessageId>, Message)> {
         let (mut id, mut message, mut timers) =
             (None, Message::new(self.body).note(BORN, born), [None; 5]);
-        for (name, value) in self.properties.iter() {
+        for (name, value) in self.properties.iter().filter(|(name, _)| is_wanted(name)) {
             let timer = [
                 "DELAY",
                 "TIMER_DELAY_SEC",
@@ -128,6 +163,11 @@ impl<'a> Incoming<'a> {
                     value.split(' ').filter(|key| !key.is_empty()).fold(message, Message::key)
                 }
                 "__SHARDINGKEY" => message.order_key(value),
+                ORIGIN_PROPERTY => {
+                    let born_ms = born.split(' ').next().and_then(|ms| ms.parse().ok());
+                    let origin = born_ms.and_then(|ms| origin_in(value, ms));
+                    origin.into_iter().fold(message, |own, origin| own.note(ORIGIN, origin))
+                }
                 _ if SPENT.contains(&name) => message,
                 _ if Message::is_reserved(name) => message.note(name, value),
                 _ => message.property(name, value),

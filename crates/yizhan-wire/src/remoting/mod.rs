@@ -5,11 +5,15 @@
 pub mod code;
 mod frame;
 mod message;
+mod outgoing;
 mod record;
+mod stored;
 
 pub use frame::{Fields, Format, Packet};
-pub use message::{Incoming, Properties, delay_of_level};
+pub use message::{Incoming, LEVELS, Properties, delay_of_level};
+pub use outgoing::Outgoing;
 pub use record::{Record, offset_id};
+pub use stored::Stored;
 use yizhan_core::{Error, ErrorKind};
 
 pub use crate::rocketmq::Names;

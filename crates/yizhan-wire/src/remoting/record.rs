@@ -12,11 +12,11 @@ use yizhan_core::{
 };
 
 use super::message::FLAG;
-use crate::rocketmq::{BORN, born_of};
+use crate::rocketmq::{BORN, ORIGIN, born_of};
 
-const MAGIC: u32 = 0xDAA3_20A7;
-const BORN_IPV6: u32 = 0x10;
-const STORE_IPV6: u32 = 0x20;
+pub(super) const MAGIC: u32 = 0xDAA3_20A7;
+pub(super) const BORN_IPV6: u32 = 0x10;
+pub(super) const STORE_IPV6: u32 = 0x20;
 
 /// A message, and what the broker says of it.
 pub struct Record<'a> {
@@ -93,29 +93,40 @@ impl Record<'_> {
     /// All fit below `limit`, unless both they and the order key are near their own limits. The last
     /// are then left out, which are the order key and what the broker adds.
     fn put_properties(&self, out: &mut BytesMut, limit: usize) {
-        let (message, id) = (&self.message, self.message.id());
-        let keys = message.keys().fold(String::new(), |all, key| {
-            if all.is_empty() { key.into() } else { all + " " + key }
-        });
-        let own = [
-            ("UNIQ_KEY", id.as_str()),
-            ("TAGS", message.tag().unwrap_or_default()),
-            ("KEYS", &keys),
-        ];
-        let is_property = |(name, _): &(&str, &str)| {
-            ![BORN, FLAG].contains(name) && self.added.iter().all(|(added, _)| added != name)
-        };
-        let all =
-            own.into_iter().chain(message.properties()).chain(message.notes().filter(is_property));
-        let all = all
-            .chain(self.added.iter().copied())
-            .chain(message.order_key().map(|key| ("__SHARDINGKEY", key)));
-        for (name, value) in all.filter(|(_, value)| !value.is_empty()) {
-            if out.len() + name.len() + value.len() + 2 <= limit {
-                [name.as_bytes(), &[1], value.as_bytes(), &[2]]
-                    .into_iter()
-                    .for_each(|part| out.put_slice(part));
-            }
-        }
+        with_properties(
+            &self.message,
+            |_| true,
+            self.added,
+            |name, value| {
+                if out.len() + name.len() + value.len() + 2 <= limit {
+                    [name.as_bytes(), &[1], value.as_bytes(), &[2]]
+                        .into_iter()
+                        .for_each(|part| out.put_slice(part));
+                }
+            },
+        );
     }
+}
+
+/// Gives `put` each property that RocketMQ has for a message, with those of its notes that are wanted.
+pub(super) fn with_properties(
+    message: &Envelope<&[u8]>,
+    is_wanted: impl Fn(&str) -> bool,
+    added: &[(&str, &str)],
+    mut put: impl FnMut(&str, &str),
+) {
+    let (id, keys) = (message.id(), Vec::from_iter(message.keys()).join(" "));
+    let own =
+        [("UNIQ_KEY", id.as_str()), ("TAGS", message.tag().unwrap_or_default()), ("KEYS", &keys)];
+    let is_property = |(name, _): &(&str, &str)| {
+        ![BORN, FLAG, ORIGIN].contains(name)
+            && is_wanted(name)
+            && added.iter().all(|(added, _)| added != name)
+    };
+    let all =
+        own.into_iter().chain(message.properties()).chain(message.notes().filter(is_property));
+    let all = all
+        .chain(added.iter().copied())
+        .chain(message.order_key().map(|key| ("__SHARDINGKEY", key)));
+    all.filter(|(_, value)| !value.is_empty()).for_each(|(name, value)| put(name, value));
 }

@@ -6,7 +6,7 @@ use std::{io::Read, net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
 pub use names::Names;
-use yizhan_core::{ClientName, Envelope, Error, Result, limits};
+use yizhan_core::{ClientName, Envelope, Error, ErrorKind, Result, limits};
 
 /// Tools and programs assume this name of a broker where none is given.
 pub const BROKER: &str = "broker-a";
@@ -15,6 +15,44 @@ pub const FIRST_CHECK: Duration = Duration::from_secs(6);
 
 /// The note that keeps the sender's time in milliseconds, and its address.
 pub(crate) const BORN: &str = "%born";
+
+/// The note that says which brokers a bridge has brought a message from.
+pub const ORIGIN: &str = "%from";
+/// The property that carries that note through RocketMQ.
+pub(crate) const ORIGIN_PROPERTY: &str = "__YIZHAN_FROM";
+
+/// A program can send a message that it has consumed again, with all its properties. That one is born
+/// anew and is no bridge's copy, so the property has the time of birth that it holds for.
+pub(crate) fn origin_property(origin: &str, born_ms: u64) -> (&'static str, String) {
+    (ORIGIN_PROPERTY, format!("{born_ms} {origin}"))
+}
+
+pub(crate) fn origin_in(property: &str, born_ms: u64) -> Option<&str> {
+    property.split_once(' ').filter(|(ms, _)| ms.parse() == Ok(born_ms)).map(|(_, origin)| origin)
+}
+
+/// Whether a broker has put a property of this name on a message, to say what it has done with it.
+pub fn is_left_by_broker(name: &str) -> bool {
+    [
+        "CHECK_IMMUNITY_TIME_IN_SECONDS",
+        "ORIGIN_GROUP",
+        "TRANSACTION_CHECK_TIMES",
+        "__transactionId__",
+    ]
+    .contains(&name)
+}
+
+/// Refuses a message that RocketMQ would take, and change.
+pub fn check_carried(message: &Envelope) -> Result<()> {
+    let problem = if message.keys().any(|key| key.contains(' ')) {
+        "splits a key at its spaces; use a key with none"
+    } else if message.properties().any(|(_, value)| value.is_empty()) {
+        "drops a property that is empty; give it a value, or leave it out"
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(ErrorKind::Unsupported, format!("RocketMQ {problem}")))
+}
 
 /// A client id, cut to fit.
 pub fn client_name(id: &str) -> Result<ClientName> {

@@ -1,9 +1,13 @@
 //! What a URL leads to. Each backend carries the same operations.
 
+#[cfg(feature = "rocketmq4")]
+pub(crate) mod classic;
 #[cfg(feature = "rocketmq")]
 pub(crate) mod cluster;
 #[cfg(feature = "embedded")]
 pub(crate) mod embedded;
+#[cfg(feature = "rocketmq")]
+mod piecemeal;
 #[cfg(feature = "remote")]
 pub(crate) mod remote;
 #[cfg(feature = "remote")]
@@ -36,6 +40,11 @@ pub(crate) trait Backend: Send + Sync + 'static {
 
     fn lacks(&self) -> fn(Capability) -> bool {
         |_| false
+    }
+
+    /// Whether each message is a request of its own, so that sends gain nothing by sharing a call.
+    fn sends_singly(&self) -> bool {
+        false
     }
 
     /// Where the link says whether it has a channel. A backend that redials within one says so too.

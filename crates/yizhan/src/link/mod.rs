@@ -95,8 +95,8 @@ impl Link {
     pub async fn open(backend: impl Backend, name: ClientName, timeout: Duration) -> Result<Self> {
         let channel = backend.connect().await?;
         let first_id = u128::from_le_bytes(crate::random_identity()?);
-        // Where each message is a request, those that shared a call would wait for its slowest.
-        let most = if backend.lacks()(Capability::AtomicBatches) { 1 } else { u32::MAX };
+        // Messages that share a call wait for its slowest.
+        let most = if backend.sends_singly() { 1 } else { u32::MAX };
         let line = Arc::new(Line {
             queue: Mutex::new(Queue::new(first_id, most)),
             queued: Notify::new(),

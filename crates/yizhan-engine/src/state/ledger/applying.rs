@@ -28,6 +28,7 @@ impl Ledger {
             }
             Record::Side(name, record) => self.apply_to_side(&name, record)?,
             Record::Extended(receipts, to) => self.leases.pass_on(receipts, to)?,
+            Record::Identified(name) => self.identity = Some(name),
             Record::Settled(receipts, ending) => self.settle(receipts, &ending)?,
             Record::Session(id, SessionRecord::Answered { through, answers, forget_below }) => {
                 let session = self.sessions.entry(id).or_default();

@@ -81,6 +81,9 @@ pub(crate) struct Ledger {
     #[n(10)]
     #[cbor(default)]
     pub first_offset: u64,
+    /// The name by which bridges know it, once one has come.
+    #[n(11)]
+    pub identity: Option<String>,
 }
 
 /// What all topics share.
@@ -159,6 +162,7 @@ impl Ledger {
             next_subscription: SubscriptionId::default(),
             first_sequence: Sequence(0),
             first_offset: 0,
+            identity: None,
         }
     }
 

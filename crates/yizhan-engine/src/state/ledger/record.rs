@@ -48,6 +48,9 @@ pub(crate) enum Record {
     /// These leases, which are all open and lie in one run, passed to a holder of their own.
     #[n(11)]
     Extended(#[n(0)] Span<Receipt>, #[n(1)] Grantee),
+    /// Bridges know the broker by this name from now on.
+    #[n(12)]
+    Identified(#[n(0)] String),
 }
 
 /// A change to a subscription that is read by offset. Each `u16` is a queue.
@@ -76,7 +79,8 @@ pub(crate) enum SeatRecord {
         #[n(2)]
         unwanted: Sequences,
     },
-    /// The message left whatever state it had, for the next record to grant it.
+    /// The message left whatever state it had, for the next record to grant it. If none does, it is
+    /// finished. This one can also be for a subscription that is read with leases.
     #[n(6)]
     TakenOut(#[n(0)] Sequence),
 }
@@ -164,6 +168,9 @@ pub(crate) enum TopicRecord {
         #[n(2)]
         stride: u64,
     },
+    /// The bookmark of this name says this.
+    #[n(14)]
+    Bookmarked(#[n(0)] String, #[n(1)] String),
 }
 
 #[derive(Debug, Encode, Decode)]

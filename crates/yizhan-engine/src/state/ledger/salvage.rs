@@ -97,6 +97,7 @@ impl Ledger {
             // Each of these either fits, or fails before it has changed anything.
             Record::Group(..)
             | Record::Session(_, SessionRecord::Answered { .. })
+            | Record::Identified(_)
             | Record::Restored(..) => record,
             _ => return None,
         })

@@ -1,6 +1,6 @@
 //! Applies a send: each message gets its address, and is released or starts to wait.
 
-use yizhan_core::{Batch, Envelope, TopicName};
+use yizhan_core::{Batch, Envelope, TopicName, operation::queue_of_key};
 
 use super::{
     Claim, Common, DedupHash, Fate, Ledger, Sent, Share, Timers, Topic, Wait, applying::reschedule,
@@ -76,7 +76,7 @@ impl Topic {
             size: message.size() as u32,
             tag: message.tag().map(TagHash::of).unwrap_or_default(),
             order: order_key.map(OrderHash::of).unwrap_or_default(),
-            queue: order_key.map_or(entry.queue, |key| queue_of(key, self.keyed_queues)),
+            queue: order_key.map_or(entry.queue, |key| queue_of_key(key, self.keyed_queues)),
             ..entry
         };
         self.stored_bytes += u64::from(entry.size);
@@ -93,23 +93,5 @@ impl Topic {
             }
         };
         self.add_unreleased(entry, wait, Term::all_of(message).collect(), common);
-    }
-}
-
-/// The queue that Aliyun's ONS client picks for an order key: Java's `hashCode`, made positive.
-fn queue_of(order_key: &str, queues: u16) -> u16 {
-    let hash = order_key
-        .encode_utf16()
-        .fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
-    (hash.checked_abs().unwrap_or(0) % i32::from(queues.max(1))) as u16
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn an_order_key_goes_to_the_queue_that_java_would_pick() {
-        // Java's hashes of these are 99162322, -2147483648 and 1772899.
-        let queues = ["hello", "polygenelubricants", "😀"].map(|key| super::queue_of(key, 1000));
-        assert_eq!(queues, [322, 0, 899]);
     }
 }

@@ -61,6 +61,10 @@ impl List<Listing> {
         let bytes = failures.iter().map(size).sum();
         let position = Position { topic: topic.clone(), sequence };
         let Entry { queue, stored_at, .. } = *entry;
-        self.add(Listing { position, queue, stored_at, failures, damaged: false }, entry, bytes)
+        self.add(
+            Listing { position, queue, stored_at, failures, damaged: false, retry_at: None },
+            entry,
+            bytes,
+        )
     }
 }

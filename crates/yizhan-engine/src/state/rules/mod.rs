@@ -180,6 +180,7 @@ impl<'a> Turn<'a> {
                 }
                 other => self.queue_call(other, &call.messages, &mut extents),
             },
+            Request::Bridge(own) => self.bridge_call(own, &call.messages, &mut extents),
             Request::Renew(member) => self.renew(connection, *member),
             Request::Settle(settlements) => self.settle(settlements).map_err(Halt::from),
             Request::Leave(member) => Ok(self.leave(*member)),

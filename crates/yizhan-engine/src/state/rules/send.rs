@@ -36,6 +36,16 @@ struct Tally<'a> {
 
 impl Turn<'_> {
     pub(super) fn send(&mut self, sending: &Sending, messages: &Batch) -> Result<Reply, Halt> {
+        self.send_to_queues(sending, messages, sending.placing.and_then(|own| own.queue).as_slice())
+    }
+
+    /// `queues` has the queue for each change of topic, for as many as are chosen.
+    pub(super) fn send_to_queues(
+        &mut self,
+        sending: &Sending,
+        messages: &Batch,
+        queues: &[u16],
+    ) -> Result<Reply, Halt> {
         let Sending { sender, manner, .. } = sending;
         if let Manner::Prepare(check_back) = manner {
             check_back.check()?;
@@ -91,13 +101,10 @@ impl Turn<'_> {
                 head.sum::<usize>() + fates.iter().map(|(_, fate)| most_bytes(fate)).sum::<usize>();
             self.make_room(head + messages.bytes().len())?;
             let mut shares = Vec::from_iter(shares.into_iter().map(|share| self.complete(share)));
-            let placed = sending.placing.map(|placing| {
-                let share = &mut shares[0];
-                share.queue = placing
-                    .queue
-                    .map_or(share.queue, |queue| queue % self.ledger.topics[share.topic].queues);
-                (share.topic, share.end)
-            });
+            for (share, queue) in shares.iter_mut().zip(queues) {
+                share.queue = queue % self.ledger.topics[share.topic].queues;
+            }
+            let placed = sending.placing.map(|_| (shares[0].topic, shares[0].end));
             let sent = Sent { at: self.now.wall, sender: sender.clone(), shares, fates };
             let first = self.ledger.commit_with(Record::Sent(sent), messages.bytes());
             self.plan_checks(first);

@@ -3,20 +3,19 @@
 use std::time::SystemTime;
 
 use yizhan_core::{
-    BatchBuilder, ClientName, Envelope, Message, Result, Timestamp,
+    ClientName, Envelope, Message, Result, Timestamp,
     operation::{CheckBack, Past},
 };
-use yizhan_wire::grpc::{Parcel, Time, kind};
+use yizhan_wire::{
+    grpc::{Parcel, Time, kind},
+    rocketmq::{check_carried, is_left_by_broker},
+};
 
 use super::{check_settings::refuse, routes::Route};
-use crate::{Capability, MessageType, capability::unsupported};
+use crate::{Capability, MessageType};
 
 /// The property that names a half message's producer group, of which a cluster knows nothing.
 pub(super) const PRODUCERS: &str = "__YIZHAN_PRODUCERS";
-
-/// What a broker leaves on a half message.
-const LEFT_OVER: [&str; 3] =
-    ["CHECK_IMMUNITY_TIME_IN_SECONDS", "TRANSACTION_CHECK_TIMES", "__transactionId__"];
 
 pub(super) fn outgoing(
     message: &Envelope,
@@ -34,13 +33,7 @@ pub(super) fn outgoing(
         ),
     ])?;
     // The proxy refuses what else it can't carry, but these it would change.
-    if message.keys().any(|key| key.contains(' ')) {
-        return Err(unsupported("splits a key at its spaces; use a key with none"));
-    } else if message.properties().any(|(_, value)| value.is_empty()) {
-        return Err(unsupported(
-            "drops a property that is empty; give it a value, or leave it out",
-        ));
-    }
+    check_carried(message)?;
     // On a mixed topic, a group need not keep order, and no producer is asked about a half message.
     let kind = match (is, route.takes) {
         ([true, ..] | [false, false, false], MessageType::Fifo) => kind::FIFO,
@@ -83,13 +76,11 @@ pub(super) fn past_of(parcel: &Parcel) -> Past {
 /// It fails for another client's message that is past our limits, or that can't be decompressed.
 pub(super) fn incoming(mut parcel: Parcel) -> Result<Envelope> {
     parcel.properties.retain(|name, _| {
-        name != PRODUCERS && !LEFT_OVER.contains(&name.as_str()) && !Message::is_reserved(name)
+        name != PRODUCERS && !is_left_by_broker(name) && !Message::is_reserved(name)
     });
     let head = parcel.head.get_or_insert_default();
     head.keys.retain(|key| !key.is_empty());
     head.order_key.take_if(|key| *key == head.id);
     let (id, message) = parcel.content()?;
-    let mut batch = BatchBuilder::with_capacity(BatchBuilder::size_of(&message));
-    batch.push(id, &message)?;
-    Ok(batch.finish().into_envelopes().next().expect("one was pushed"))
+    message.into_envelope(id)
 }

@@ -3,6 +3,8 @@
 use yizhan_core::{Error, ErrorKind};
 use yizhan_wire::grpc::{Status, code};
 
+use crate::backend::piecemeal::Setback;
+
 #[derive(Clone, Debug)]
 pub(super) struct Fault {
     /// That of the proxy's status, if it gave one.
@@ -42,17 +44,22 @@ impl Fault {
         }
     }
 
-    /// Whether another try could go better.
-    pub fn is_passing(&self) -> bool {
+    /// For a call that changes nothing.
+    pub fn of_query(self) -> Error {
+        Self { is_in_doubt: false, ..self }.into()
+    }
+}
+
+impl Setback for Fault {
+    fn is_passing(&self) -> bool {
         self.code.is_none_or(|code| {
             !(code::BAD_REQUEST..50000).contains(&code)
                 || matches!(code, code::BUSY | code::TIMED_OUT)
         })
     }
 
-    /// For a call that changes nothing.
-    pub fn of_query(self) -> Error {
-        Self { is_in_doubt: false, ..self }.into()
+    fn after(self, earlier: Self) -> Self {
+        Self { is_in_doubt: self.is_in_doubt || earlier.is_in_doubt, ..self }
     }
 }
 

@@ -21,14 +21,12 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    task::{Context, Poll},
     time::Duration,
 };
 
 use futures_util::{
-    FutureExt, StreamExt,
+    FutureExt,
     future::{BoxFuture, ready},
-    stream::FuturesUnordered,
 };
 use parking_lot::Mutex;
 use tokio::{
@@ -36,8 +34,8 @@ use tokio::{
     time::{self, Instant},
 };
 use yizhan_core::{
-    Batch, Error, ErrorKind, Result,
-    operation::{Answer, Call, Command, Declaration, Reply, Request, Which},
+    Error, ErrorKind, Result,
+    operation::{Call, Command, Declaration, Request, Which},
 };
 use yizhan_wire::grpc::{EndTransaction, Publishing, Settings};
 
@@ -46,18 +44,19 @@ use self::{
     consuming::Members,
     proxy::{Caller, Proxy},
     routes::Routes,
-    sending::{Lanes, Timers},
+    sending::Timers,
     session::{Listeners, Session},
     transactions::{Checkers, Halves},
 };
-use super::{AccessKey, Backend, Channel, url::Host};
+use super::{
+    AccessKey, Backend, Channel,
+    piecemeal::{Lanes, Piecemeal, Setback, Work, done, only},
+    url::Host,
+};
 use crate::Capability;
 
 /// A receive that is under way can't be taken back, and lasts a little over 5 s.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(7);
-
-/// What comes of one call.
-type Work = BoxFuture<'static, Result<(Reply, Batch)>>;
 
 pub(crate) struct Cluster {
     access: Arc<Access>,
@@ -66,7 +65,7 @@ pub(crate) struct Cluster {
     /// Any others that routes name.
     proxies: Mutex<BTreeMap<Vec<Host>, Arc<Proxy>>>,
     routes: Mutex<Routes>,
-    lanes: Mutex<Lanes>,
+    lanes: Lanes,
     timers: Mutex<Timers>,
     halves: Mutex<Halves>,
     /// How long a call is tried for. It ends before the link's time-out, and so can give its cause.
@@ -89,7 +88,7 @@ impl Cluster {
             access,
             proxies: Mutex::default(),
             routes: Mutex::default(),
-            lanes: Mutex::default(),
+            lanes: Lanes::default(),
             timers: Mutex::default(),
             halves: Mutex::default(),
             patience: timeout - timeout / 8,
@@ -148,8 +147,9 @@ impl Backend for Arc<Cluster> {
     fn connect(&self) -> BoxFuture<'_, Result<Box<dyn Channel>>> {
         Box::pin(async {
             let _session = self.greet().await?;
-            let (members, checkers, work) = Default::default();
-            Ok(Box::new(Calls { cluster: self.clone(), members, checkers, work, _session }) as _)
+            let (members, checkers) = Default::default();
+            let mut calls = Calls { cluster: self.clone(), members, checkers, _session };
+            Ok(Piecemeal::channel(move |call| calls.start(call)))
         })
     }
 
@@ -160,6 +160,10 @@ impl Backend for Arc<Cluster> {
 
     fn lacks(&self) -> fn(Capability) -> bool {
         |_| true
+    }
+
+    fn sends_singly(&self) -> bool {
+        true
     }
 
     fn is_connected(&self) -> watch::Sender<bool> {
@@ -175,7 +179,6 @@ struct Calls {
     cluster: Arc<Cluster>,
     members: Members,
     checkers: Checkers,
-    work: FuturesUnordered<BoxFuture<'static, Answer>>,
     _session: Session,
 }
 
@@ -208,7 +211,7 @@ impl Calls {
                 _ => return Err(Capability::Administration.refusal()),
             },
             Request::Goodbye => ready(done()).boxed(),
-            Request::Query(_) | Request::Backup(_) | Request::Queue(_) => {
+            Request::Query(_) | Request::Backup(_) | Request::Queue(_) | Request::Bridge(_) => {
                 return Err(Capability::Administration.refusal());
             }
         })
@@ -225,31 +228,4 @@ impl Calls {
         let cluster = self.cluster.clone();
         Ok(async move { cluster.fresh_route(&topic, cluster.deadline()).await.and(done()) }.boxed())
     }
-}
-
-impl Channel for Calls {
-    fn put(&mut self, call: &Call) -> Result<()> {
-        let (number, work) = (call.number, self.start(call)?);
-        self.work.push(Box::pin(work.map(move |outcome| match outcome {
-            Ok((reply, messages)) => Answer { number, result: Ok(reply), messages },
-            Err(error) => Answer { number, result: Err(error), messages: Batch::default() },
-        })));
-        Ok(())
-    }
-
-    fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<Result<Answer>> {
-        match self.work.poll_next_unpin(cx) {
-            Poll::Ready(Some(answer)) => Poll::Ready(Ok(answer)),
-            // The link polls again after it has put a call.
-            _ => Poll::Pending,
-        }
-    }
-}
-
-fn done() -> Result<(Reply, Batch)> {
-    only(Reply::Done)
-}
-
-fn only(reply: Reply) -> Result<(Reply, Batch)> {
-    Ok((reply, Batch::default()))
 }

@@ -19,13 +19,11 @@ use yizhan_core::{Result, limits};
 use yizhan_wire::grpc::{Address, Endpoints, Notice, ReceiveMessage, Received, Response, SERVICE};
 
 use super::{access::Access, fault::Fault};
-use crate::backend::url::Host;
+use crate::backend::{piecemeal::persist, url::Host};
 
 /// More would only wait in the proxy, whose own time-out on a broker then causes repeats.
 const CALLS_AT_ONCE: usize = 256;
 pub(super) const ONE_TRY: Duration = Duration::from_secs(10);
-const FIRST_PAUSE: Duration = Duration::from_millis(2);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 pub(super) struct Proxy {
     access: Arc<Access>,
@@ -164,30 +162,6 @@ impl Caller {
         let mut request = Request::from_parts(headers, Default::default(), asked);
         limit.into_iter().for_each(|limit| request.set_timeout(limit));
         Ok(request)
-    }
-}
-
-/// Tries something until it succeeds, is refused or runs out of time.
-pub(super) async fn persist<T, F>(
-    deadline: Instant,
-    mut attempt: impl FnMut() -> F,
-) -> Result<T, Fault>
-where
-    F: Future<Output = Result<T, Fault>>,
-{
-    let (mut pause, mut is_in_doubt) = (FIRST_PAUSE, false);
-    loop {
-        let fault = match attempt().await {
-            Ok(done) => return Ok(done),
-            Err(fault) => fault,
-        };
-        is_in_doubt |= fault.is_in_doubt;
-        // The next try needs time too, or its silence would hide this cause.
-        if !fault.is_passing() || Instant::now() + pause * 2 >= deadline {
-            return Err(Fault { is_in_doubt, ..fault });
-        }
-        time::sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
     }
 }
 

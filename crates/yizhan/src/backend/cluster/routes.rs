@@ -10,12 +10,8 @@ use tokio::time::Instant;
 use yizhan_core::{Error, ErrorKind, Result, TopicName};
 use yizhan_wire::grpc::{self, QueryRoute, Queue, Resource, code, kind};
 
-use super::{
-    Cluster,
-    fault::Fault,
-    mqadmin::Mqadmin,
-    proxy::{Proxy, persist},
-};
+use super::{Cluster, fault::Fault, mqadmin::Mqadmin, proxy::Proxy};
+use crate::backend::piecemeal::persist;
 use crate::{MessageType, backend::url::Host};
 
 pub(super) const REFRESH: Duration = Duration::from_secs(10);

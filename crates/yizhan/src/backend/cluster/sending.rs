@@ -5,7 +5,7 @@
 //! which release a broker is.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -16,40 +16,20 @@ use std::{
 use futures_util::{FutureExt, StreamExt, future::join_all, stream};
 use prost::Message;
 use siphasher::sip::SipHasher24;
-use tokio::{sync::oneshot, time::Instant};
+use tokio::time::Instant;
 use yizhan_core::{
     Batch, Envelope, Error, ErrorKind, MessageId, Result, Timestamp, TopicName,
     operation::{Manner, Reply, Sending},
 };
 use yizhan_wire::grpc::{Parcel, RecallMessage, Recalled, SendMessage, Sent};
 
-use super::{
-    Cluster, Work, content, done, only,
-    proxy::{Caller, persist},
-    routes::Route,
-};
-use crate::{Capability, capability::unsupported};
+use super::{Cluster, Work, content, only, proxy::Caller, routes::Route};
+use crate::backend::piecemeal::{self, Lane, Share, persist, wait_for};
+use crate::capability::unsupported;
 
 /// The messages of one call that are under way together.
 const AT_ONCE: usize = 256;
 const TIMERS_REMEMBERED: usize = 100_000;
-
-/// It completes when the one before has ended, whether well or badly.
-type Turn = oneshot::Receiver<()>;
-
-/// The turn to wait for, and what to drop to pass it on.
-type Lane = (Option<Turn>, oneshot::Sender<()>);
-
-/// Keeps the order of sends: each waits for the one before it in its lane.
-#[derive(Default)]
-pub(super) struct Lanes {
-    /// By topic and order key. With no key it is that of calls, which take turns to enter their
-    /// messages, since that can wait for a route.
-    last: HashMap<(TopicName, Option<String>), Turn>,
-    sweep_at: usize,
-    /// Spreads the messages that have no lane.
-    entered: usize,
-}
 
 /// What it takes to cancel the delayed messages that this client has sent. No one else can find them.
 #[derive(Default)]
@@ -69,42 +49,17 @@ struct Entered {
 
 impl Cluster {
     pub(super) fn send(self: Arc<Self>, sending: Sending, messages: Batch) -> Result<Work> {
-        if sending.manner == Manner::Atomic && messages.iter().nth(1).is_some() {
-            return Err(Capability::AtomicBatches.refusal());
-        }
-        let (deadline, mut messages) = (self.deadline(), (0..).zip(messages.into_envelopes()));
-        let mut shares = BTreeMap::<TopicName, (Lane, Vec<(u32, Envelope)>)>::new();
-        for (topic, count) in sending.topics() {
-            let share = shares
-                .entry(topic.clone())
-                .or_insert_with(|| (self.lanes.lock().join(topic, None), Vec::new()));
-            share.1.extend(messages.by_ref().take(count));
-        }
+        let (deadline, shares) = (self.deadline(), self.lanes.share_out(&sending, messages)?);
         Ok(Box::pin(async move {
-            let shares = shares
-                .into_iter()
-                .map(|(topic, (lane, own))| self.send_share(topic, lane, own, &sending, deadline));
-            let mut failures = Vec::from_iter(join_all(shares).await.into_iter().flatten());
-            match failures.first() {
-                None => done(),
-                // The first to fail is the cause of the others.
-                Some((_, error)) if sending.manner == Manner::Ordered => Err(error.clone()),
-                Some(_) => {
-                    failures.sort_by_key(|(place, _)| *place);
-                    only(Reply::NotStored(
-                        failures.into_iter().map(|(place, error)| (place, Err(error))).collect(),
-                    ))
-                }
-            }
+            let sends = shares.into_iter().map(|share| self.send_share(share, &sending, deadline));
+            piecemeal::conclude(&sending, join_all(sends).await)
         }))
     }
 
     /// Sends a call's messages for one topic, and gives the places of those that fail.
     async fn send_share(
         self: &Arc<Self>,
-        topic: TopicName,
-        (earlier, entering): Lane,
-        messages: Vec<(u32, Envelope)>,
+        Share { topic, lane: (earlier, entering), messages }: Share,
         sending: &Sending,
         deadline: Instant,
     ) -> Vec<(u32, Error)> {
@@ -151,16 +106,16 @@ impl Cluster {
             );
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
-        let mut lanes = self.lanes.lock();
-        lanes.entered += 1;
-        let queue =
-            message.order_key().map_or(lanes.entered, |key| queue_of(key, route.writable.len()));
+
+        let queue = message
+            .order_key()
+            .map_or_else(|| self.lanes.next_spread(), |key| queue_of(key, route.writable.len()));
         let key = if route.is_one_line() { Some("") } else { message.order_key() };
         Ok(Entered {
             id: message.id(),
             parcel,
             queue,
-            lane: key.map(|key| lanes.join(topic, Some(key))),
+            lane: key.map(|key| self.lanes.join(topic, Some(key))),
         })
     }
 
@@ -189,7 +144,12 @@ impl Cluster {
             queue += usize::from(sending.is_none());
             let (caller, request) =
                 (Caller { proxy, client: self.caller.client.clone() }, request.clone());
-            async move { Ok((caller.call::<Sent>("SendMessage", request, deadline).await?, caller)) }
+            async move {
+                Ok::<_, super::fault::Fault>((
+                    caller.call::<Sent>("SendMessage", request, deadline).await?,
+                    caller,
+                ))
+            }
         };
         let (sent, caller) = persist(deadline, attempt).await.inspect_err(|_| {
             has_failed.into_iter().for_each(|flag| flag.store(true, Ordering::Relaxed))
@@ -224,17 +184,6 @@ impl Cluster {
     }
 }
 
-impl Lanes {
-    fn join(&mut self, topic: &TopicName, key: Option<&str>) -> Lane {
-        if self.last.len() >= self.sweep_at {
-            self.last.retain(|_, turn| turn.try_recv() == Err(oneshot::error::TryRecvError::Empty));
-            self.sweep_at = 2 * self.last.len() + 1024;
-        }
-        let (sending, turn) = oneshot::channel();
-        (self.last.insert((topic.clone(), key.map(str::to_owned)), turn), sending)
-    }
-}
-
 impl Timers {
     fn note(&mut self, id: MessageId, due: Timestamp, handle: (TopicName, Caller, String)) {
         self.by_id.insert(id, handle);
@@ -255,12 +204,6 @@ impl Timers {
             self.by_time.pop_first();
             self.by_id.remove(&id);
         }
-    }
-}
-
-async fn wait_for(turn: Option<Turn>) {
-    if let Some(turn) = turn {
-        let _ = turn.await;
     }
 }
 

@@ -15,14 +15,14 @@ on_the_cluster!(
     #[topic(Plain)]
     async fn only_the_right_access_key_gets_in(broker: &Broker) {
         let address = url(broker).split_once('@').unwrap().1.to_owned();
-        for key in ["", "tester:hunter2@", "nobody:hunter2@"] {
+        for key in ["", "test-key:hunter2@", "nobody:hunter2@"] {
             let error = Client::connect(format!("rocketmq://{key}{address}")).await.unwrap_err();
             assert!(
                 error.kind() == ErrorKind::Denied && !error.message().contains("hunter2"),
                 "{error:?}"
             );
         }
-        let builder = Client::builder().access_key("tester", "not-a-secret");
+        let builder = Client::builder().access_key("test-key", "not-a-secret");
         let mq = builder.connect(format!("rocketmq://{address}")).await.unwrap();
         mq.send(TOPIC, Message::text("a")).await.unwrap();
     }

@@ -218,6 +218,20 @@ impl Subscription {
         leased.chain(begun.into_iter().flatten()).fold(self.first_unattempted(), Sequence::min)
     }
 
+    /// The first pending message that another broker would have to deliver in its turn, and not as a
+    /// retry. A reader by offset holds only retries under a lease.
+    pub fn first_in_place(&self, leases: &Leases) -> Option<Sequence> {
+        let leased =
+            (self.leased > 0 && !self.is_read_by_offset()).then(|| leases.of_subscription(self.id));
+        let leased = leased.into_iter().flatten().map(|run| run.sequences.first);
+        let others = [self.suspects.first_key(), self.keys.heads.first(), self.keys.parked.first()];
+        self.unattempted_sets()
+            .filter_map(Spans::first_point)
+            .chain(leased)
+            .chain(others.into_iter().flatten())
+            .min()
+    }
+
     /// Those in a range that wait for their first attempt, or might.
     pub fn unattempted(&self, range: Range<Sequence>) -> impl Iterator<Item = Range<Sequence>> {
         let untaken = self.cursor.max(range.start)..range.end;

@@ -154,7 +154,7 @@ impl Subscription {
             SeatRecord::TakenOut(sequence) => {
                 let one = Span::one(sequence).range();
                 if !self.has_taken(sequence, &topic.index.entry(sequence)?) {
-                    self.seats.as_mut()?.singly.insert(one.clone(), ());
+                    self.seats_of(topic).singly.insert(one.clone(), ());
                 } else if !self.histories.contains(sequence)
                     && let Some(last) = self.failures.of(sequence).pop()
                 {
@@ -169,12 +169,18 @@ impl Subscription {
         Some(())
     }
 
+    /// Its seats. Any that it has to be given for this are not in force.
+    fn seats_of(&mut self, topic: &Topic) -> &mut Seats {
+        let (seat, pages) = (Seat::at(self.cursor, Footing::Settled), self.dead.pages());
+        self.seats.get_or_insert_with(|| {
+            let (queues, [singly, handed]) =
+                (vec![seat; topic.queues.into()], [(); 2].map(|()| Spans::new(pages)));
+            Box::new(Seats { in_force: false, queues, singly, handed })
+        })
+    }
+
     fn enter_offsets(&mut self, footing: Footing, topic: &Topic) {
-        let (cursor, [singly, handed]) =
-            (self.cursor, [(); 2].map(|()| Spans::new(self.dead.pages())));
-        let queues = vec![Seat::at(cursor, footing); topic.queues.into()];
-        let seats =
-            self.seats.get_or_insert(Box::new(Seats { in_force: true, queues, singly, handed }));
+        let (cursor, seats) = (self.cursor, self.seats_of(topic));
         seats.in_force = true;
         for seat in &mut seats.queues {
             (seat.from, seat.footing) = (seat.taken_below.max(cursor), footing);

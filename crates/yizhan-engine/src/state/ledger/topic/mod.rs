@@ -7,7 +7,7 @@ mod recounting;
 mod tidying;
 mod unreleased;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use minicbor::{Decode, Encode};
 use numbering::Numbering;
@@ -96,6 +96,10 @@ pub(crate) struct Topic {
     pub made_at: Option<Timestamp>,
     #[n(24)]
     pub numbering: Option<Box<Numbering>>,
+    /// How far bridges have come with it.
+    #[n(25)]
+    #[cbor(default)]
+    pub bookmarks: BTreeMap<String, String>,
 }
 
 impl Value for TopicId {}
@@ -135,6 +139,7 @@ impl Topic {
             standard: false,
             made_at: None,
             numbering: None,
+            bookmarks: BTreeMap::new(),
         }
     }
 
@@ -169,6 +174,7 @@ impl Topic {
             TopicRecord::DedupWindowSet(window) => self.dedup.window = window,
             TopicRecord::RetentionSet(retention) => self.retention = retention,
             TopicRecord::StandardSet(standard) => self.standard = standard,
+            TopicRecord::Bookmarked(name, text) => drop(self.bookmarks.insert(name, text)),
             TopicRecord::Numbered { to, first, stride } => {
                 let new =
                     || Numbering::new(first, stride, &self.index, self.unreleased.pages()).into();

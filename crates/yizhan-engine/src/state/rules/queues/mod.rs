@@ -6,6 +6,7 @@
 //! | is pending and has not failed, or is in its key's line | in its queue, in order |
 //! | has failed, or lies below every committed offset | in the group's retry queue, once it is due |
 
+mod bridging;
 mod committing;
 mod locks;
 mod modes;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use yizhan_core::{
-    Batch, Error, ErrorKind, MemberId, Result, Sequence, Span, TopicName,
+    Batch, ClientName, Error, ErrorKind, MemberId, Reason, Result, Sequence, Span, TopicName,
     operation::{Manner, Mark, Place, Reply, Returned, RewindTo, SendBack, Sending, Verdict},
 };
 
@@ -128,9 +128,19 @@ impl Turn<'_> {
             Verdict::DeadLetter(reason) => (reason, Hint::Dead),
             _ => return,
         };
+        self.fail_unleased((id, sequence), &back.by, (reason, hint), back.max_retries);
+    }
+
+    pub(super) fn fail_unleased(
+        &mut self,
+        (id, sequence): (SubscriptionId, Sequence),
+        by: &ClientName,
+        (reason, hint): (&Reason, Hint),
+        max_retries: Option<u32>,
+    ) {
         self.seat(id, SeatRecord::TakenOut(sequence));
         let (to, first_receipt) = (
-            Grantee { member: SENDER, name: back.by.clone(), lease: Duration::ZERO },
+            Grantee { member: SENDER, name: by.clone(), lease: Duration::ZERO },
             self.next_receipt(),
         );
         self.ledger.commit_to(
@@ -138,7 +148,7 @@ impl Turn<'_> {
             SubscriptionRecord::Granted { to, first_receipt, sequences: vec![Span::one(sequence)] },
         );
         self.end_leases(Span::one(first_receipt), |turn, run| {
-            turn.fail(run, reason, hint, back.max_retries)
+            turn.fail(run, reason, hint, max_retries)
         });
     }
 

@@ -15,10 +15,8 @@ use yizhan_wire::grpc::{
     AckEntry, AckMessage, Acked, ChangeInvisibleDuration, Changed, Done, ForwardToDeadLetters,
 };
 
-use super::{
-    super::{fault::Fault, proxy::persist},
-    sources::Source,
-};
+use super::{super::fault::Fault, sources::Source};
+use crate::backend::piecemeal::{Setback, persist};
 
 /// A proxy passes them to the broker one by one, and all at once.
 const ACKS_PER_CALL: usize = 64;

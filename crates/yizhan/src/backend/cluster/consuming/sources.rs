@@ -12,7 +12,7 @@ use super::{
     super::{
         Cluster, content,
         fault::Fault,
-        proxy::{Caller, ONE_TRY, persist},
+        proxy::{Caller, ONE_TRY},
         routes::Route,
         session::{Listeners, Session},
     },
@@ -21,6 +21,7 @@ use super::{
     terms::{self, Terms},
 };
 use crate::MessageType;
+use crate::backend::piecemeal::{Setback, persist};
 
 /// The shortest that a proxy allows. A longer one would only make a member slower to leave.
 pub(super) const WAIT: Duration = Duration::from_secs(5);

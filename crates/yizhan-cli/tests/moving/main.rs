@@ -1,0 +1,124 @@
+//! `rocketmq4://` and the bridge, on each real Apache RocketMQ that `scripts/moving` starts.
+
+#[path = "../cli/bridges.rs"]
+mod bridges;
+#[expect(dead_code, reason = "it is shared with the tests of the stock clients")]
+#[path = "../interop/program.rs"]
+mod program;
+mod rehearsal;
+#[expect(dead_code, reason = "it is shared with the other tests of the binary")]
+#[path = "../cli/server.rs"]
+mod server;
+
+use std::{env, process::Command};
+
+use bridges::{Storm, Victim, bodies, drain, line};
+use program::{Client, Program};
+use rustix::process::Signal;
+use server::{Server, until};
+
+const NAME_SERVER: &str = "127.0.0.1:9876";
+const URL: &str = "rocketmq4://127.0.0.1:9876";
+const LOCKED: &str = "rocketmq4://test-key:not-a-secret@127.0.0.1:9876";
+
+/// The stock client of the broker's own release.
+fn client() -> Client {
+    let release = env::var("ROCKETMQ_RELEASE").expect("scripts/moving starts RocketMQ");
+    if release == "4" { Client::Java4 } else { Client::Java5 }
+}
+
+fn shell(script: &str) -> String {
+    let output = Command::new("sh").args(["-c", script]).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+}
+
+fn make_topic(cluster: &str, name: &str) {
+    let said = shell(&format!("mqadmin updateTopic -c {cluster} -t '{name}' -r 4 -w 4"));
+    assert!(said.contains("success"), "{said}");
+}
+
+#[test]
+fn the_sdk_sends_to_a_stock_consumer_in_a_namespace() {
+    let send =
+        |rest: &str| line(&format!("send sent --url {URL}?namespace=shop {rest}"), "1\n2\n3\n");
+    send("x").fails(1, "mqadmin updateTopic");
+    make_topic("DefaultCluster", "shop%sent");
+    let ids = send("--lines --tag paid --key k1 --order-key sku --prop city=杭州").text();
+    send("later --delay 1s").text();
+    send("x --dedup-key 1").fails(1, "de-duplicat");
+    if client() == Client::Java4 {
+        send("x --delay 7s").fails(1, "RocketMQ 4 has no timers");
+    }
+
+    let mut consumer = Program::start(client(), NAME_SERVER, &[]);
+    consumer.ask("consume group=g topic=sent namespace=shop from=FIRST_OFFSET orderly=1");
+    let (later, got): (Vec<_>, Vec<_>) =
+        consumer.reports(4).into_iter().partition(|own| &own["body"] == "later");
+    assert_eq!((later.len(), program::bodies(&got)), (1, vec!["1", "2", "3"]));
+    for (own, id) in got.iter().zip(ids.lines()) {
+        assert_eq!(
+            [&own["id"], &own["p.TAGS"], &own["p.KEYS"], &own["p.city"]],
+            [id, "paid", "k1", "杭州"]
+        );
+    }
+
+    let target = Server::start();
+    line(&format!("bridge --from {URL}?namespace=shop --to {} --once", target.url()), "").text();
+    assert_eq!(drain(&target, "sent", "g").len(), 4);
+}
+
+#[test]
+fn a_broker_that_checks_keys_takes_our_signature() {
+    make_topic("Locked", "signed");
+    for wrong in [URL, &LOCKED.replace("not-a", "not-the")] {
+        line(&format!("send signed x --url {wrong}"), "").fails(1, "check the access key");
+    }
+    let target = Server::start();
+    line(&format!("send signed --lines --order-key k --url {LOCKED}"), "a\nb\n").text();
+    line(&format!("bridge --from {LOCKED} --to {} --topic signed --once", target.url()), "").text();
+    assert_eq!(bodies(&drain(&target, "signed", "g")), ["a", "b"]);
+}
+
+#[test]
+fn a_missing_topic_and_a_large_message_are_reported_and_stay() {
+    let source = Server::start();
+    source.run("topic create large --queues 1").text();
+    source.pipe("send large", &vec![b'x'; 2 << 20]).text();
+    let bridge = |rest| line(&format!("bridge --from {} --to {LOCKED} {rest}", source.url()), "");
+    bridge("--dry-run").fails(1, "mqadmin updateTopic");
+    bridge("--once").fails(1, "mqadmin updateTopic");
+    make_topic("Locked", "large");
+    bridge("--once").fails(1, "--skip large/0/0");
+}
+
+/// It runs apart from the others, which need the broker.
+#[test]
+fn kills_lose_nothing_and_repeat_nothing_on_yizhan() {
+    let (mut ours, reader) = (Server::start(), Server::start());
+    let url = ours.url();
+    let inward = Storm { from: URL, to: &url, topic: "inward", rounds: 12 };
+    let outward = Storm { from: &url, to: URL, topic: "outward", rounds: 12 };
+    for (storm, apache) in [(&inward, Victim::Source), (&outward, Victim::Target)] {
+        make_topic("DefaultCluster", storm.topic);
+        // It takes long to start, so it dies once each way.
+        let mut was_killed = false;
+        storm.blow(|victim| {
+            if victim != apache || std::mem::replace(&mut was_killed, true) {
+                ours.restart(Signal::KILL);
+                return;
+            }
+            shell("kill -KILL $(cat $ROCKETMQ_HOME/broker-a.pid); sleep 1; start broker-a");
+            let plan = format!(
+                "bridge --from {URL} --to {} --topic {} --dry-run",
+                reader.url(),
+                storm.topic
+            );
+            until(|| line(&plan, "").code.filter(|code| *code == 0));
+        });
+        assert!(was_killed);
+    }
+    assert_eq!(inward.repeats_on(&ours), 0);
+    line(&format!("bridge --from {URL} --to {} --topic outward --once", reader.url()), "").text();
+    println!("{} were repeated on RocketMQ", outward.repeats_on(&reader));
+}
