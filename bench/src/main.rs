@@ -1,11 +1,13 @@
 //! Measures Yizhan and Redis streams side by side. `scripts/bench` builds and runs it.
 
+mod bridge;
 mod cluster;
 mod command_line;
 mod growth;
 mod outbox;
 mod process;
 mod redis_streams;
+mod rocketmq;
 
 use std::{
     collections::BTreeMap,
@@ -50,6 +52,9 @@ struct Arguments {
     /// Run the workloads on the RocketMQ cluster in ROCKETMQ_URL, beside its Java client
     #[arg(long)]
     cluster: bool,
+    /// In place of the workloads, measure the bridge, also to and from the RocketMQ on port 9876
+    #[arg(long)]
+    bridge: bool,
 }
 
 /// One run: its rate, and the rest if the tool that made it measures that.
@@ -66,6 +71,9 @@ impl From<Measurement> for Run {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
+    if arguments.bridge {
+        return bridge::print(&arguments);
+    }
     if !arguments.growth.is_empty() {
         return growth::print(
             &arguments.yizhan,

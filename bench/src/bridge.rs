@@ -1,0 +1,99 @@
+//! `yizhan bridge`, beside what its source can drain and its target can take.
+
+use std::{
+    fs::File,
+    io::{Seek, Write},
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use yizhan_workloads::{Plan, Workload};
+
+use crate::{
+    Arguments, PLAN,
+    command_line::{client, lines, serve},
+    median,
+    process::Process,
+    rocketmq::{Java, make_topics},
+};
+
+const ROCKETMQ: &str = "rocketmq4://127.0.0.1:9876";
+const ON_ROCKETMQ: Plan = Plan { backlog: 200_000, ..PLAN };
+const WARM_UP: Plan = Plan { duration: Duration::from_secs(15), ..PLAN };
+const ROUTES: [&str; 3] = ["Yizhan to Yizhan", "Yizhan to RocketMQ", "RocketMQ to Yizhan"];
+
+pub fn print(arguments: &Arguments) -> Result<()> {
+    let Arguments { yizhan, dir, rounds, .. } = arguments;
+    let (mut topics, mut java) =
+        (make_topics(1 + 3 * rounds)?.into_iter(), Java::start(dir, "java-5")?);
+    let mut topic = || topics.next().context("there are too few topics");
+    java.measure(Workload::Send(1024), "push", &topic()?, WARM_UP)?;
+
+    // For each route: the source's drain, the target's send, and the bridge.
+    let mut figures: [[Vec<f64>; 3]; 3] = Default::default();
+    for round in 1..=*rounds {
+        let ours = |workload| {
+            crate::sdk(yizhan, dir, workload, "tcp")?["rate"].as_f64().context("no rate")
+        };
+        let (drain, send) = (ours("drain")?, ours("send-1024")?);
+        let apache_drain = java.measure(Workload::Drain, "push", &topic()?, ON_ROCKETMQ)?.0;
+        let apache_send = java.measure(Workload::Send(1024), "push", &topic()?, ON_ROCKETMQ)?.0;
+        let name = topic()?;
+        let carry = |from: &str, to: &str, plan| carry(arguments, (from, to), &name, plan);
+        let between =
+            carry(&url(&filled(arguments, &name, PLAN)?), &url(&serve(yizhan, dir)?), PLAN)?;
+        let outward = carry(&url(&filled(arguments, &name, ON_ROCKETMQ)?), ROCKETMQ, ON_ROCKETMQ)?;
+        let inward = carry(ROCKETMQ, &url(&serve(yizhan, dir)?), ON_ROCKETMQ)?;
+        let found =
+            [[drain, send, between], [drain, apache_send, outward], [apache_drain, send, inward]];
+        eprintln!("round {round}: {found:.0?}");
+        figures
+            .as_flattened_mut()
+            .iter_mut()
+            .zip(found.as_flattened())
+            .for_each(|(series, rate)| series.push(*rate));
+    }
+    println!(
+        "| Route | Source's drain | Target's send | Bridge | Share of the slower |\n|---|--:|--:|--:|--:|"
+    );
+    for (route, series) in ROUTES.into_iter().zip(figures) {
+        let [drain, send, bridge] = series.map(|own| median(own).unwrap_or_default());
+        println!(
+            "| {route} | {drain:.0} | {send:.0} | {bridge:.0} | {:.0}% |",
+            100.0 * bridge / drain.min(send)
+        );
+    }
+    Ok(())
+}
+
+fn url(server: &Process) -> String {
+    format!("yizhan://127.0.0.1:{}", server.port)
+}
+
+fn filled(Arguments { yizhan, dir, .. }: &Arguments, topic: &str, plan: Plan) -> Result<Process> {
+    let (server, mut input): (_, File) = (serve(yizhan, dir)?, tempfile::tempfile_in(dir)?);
+    input.write_all(&lines(plan.body_bytes, plan.backlog))?;
+    input.rewind()?;
+    let mut send = client(yizhan, &server, &["send", topic, "--lines"]);
+    ensure!(send.stdin(input).stdout(Stdio::null()).status()?.success());
+    Ok(server)
+}
+
+/// Messages a second, timed as a whole command.
+fn carry(
+    Arguments { yizhan, .. }: &Arguments,
+    (from, to): (&str, &str),
+    topic: &str,
+    plan: Plan,
+) -> Result<f64> {
+    let (mut bridge, start) = (Command::new(yizhan), Instant::now());
+    let output =
+        bridge.args(["bridge", "--once", "--from", from, "--to", to, "--topic", topic]).output()?;
+    let (time, said) = (start.elapsed(), String::from_utf8_lossy(&output.stderr));
+    ensure!(
+        output.status.success() && said.contains(&format!("carried {} messages", plan.backlog)),
+        "{said}"
+    );
+    Ok(plan.backlog as f64 / time.as_secs_f64())
+}
