@@ -236,6 +236,53 @@ fn a_topic_that_was_made_anew_is_not_taken_for_the_one_that_was_carried() {
 }
 
 #[test]
+fn another_cluster_of_the_same_name_is_not_taken_for_the_first() {
+    let [old, middle, new] = [(); 3].map(|()| Server::start());
+    send(&old, "a b", "");
+    new.run("topic create t").text();
+    bridge(&classic(&old), &middle.url(), "--once").text();
+    bridge(&middle.url(), &classic(&new), "--once").fails(1, "add ?name=NAME");
+    bridge(&middle.url(), &format!("{}?name=new", classic(&new)), "--once").text();
+    assert_eq!(sorted(&drain(&new, "t", "g")), "a b");
+
+    let newer = Server::start();
+    newer.run("topic create t").text();
+    bridge(&middle.url(), &format!("{}?name=new", classic(&newer)), "--once")
+        .fails(1, "add ?name=NAME");
+}
+
+#[test]
+fn a_queue_that_the_source_no_longer_lists_is_reported() {
+    let (whole, part, target) = (Server::start(), Server::start(), Server::start());
+    whole.run("topic create t --queues 2").text();
+    part.run("topic create t --queues 1").text();
+    bridge(&classic(&whole), &target.url(), "--once").text();
+    bridge(&classic(&part), &target.url(), "--once").fails(1, "no longer lists");
+}
+
+#[test]
+fn an_undecided_message_is_reported() {
+    let (source, target) = (Server::start(), Server::start());
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let mq = yizhan::Client::connect(&source.url()).await.unwrap();
+        let producer = mq.producer("p").start(async |_| Ok(yizhan::Decision::Unknown)).unwrap();
+        drop(producer.prepare("t", yizhan::Message::text("a")).await.unwrap());
+    });
+    bridge(&source.url(), &target.url(), "--once").fails(1, "t has 1 undecided");
+}
+
+#[test]
+fn a_retry_that_a_cluster_has_no_place_for_is_reported() {
+    let [first, second, cluster] = [(); 3].map(|()| Server::start());
+    first.run("group set g --topic t --retry 1h").text();
+    cluster.run("topic create t").text();
+    send(&first, "bad", "");
+    work(&first);
+    once(&first, &second, "--group g");
+    bridge(&second.url(), &classic(&cluster), "--group g --once").fails(1, "has no place for");
+}
+
+#[test]
 fn kills_of_the_bridge_and_of_either_side_lose_nothing_and_repeat_nothing() {
     let (mut source, mut target) = (Server::start(), Server::start());
     let storm = Storm { from: &source.url(), to: &target.url(), topic: "t", rounds: 24 };

@@ -92,6 +92,38 @@ fn a_missing_topic_and_a_large_message_are_reported_and_stay() {
     bridge("--once").fails(1, "--skip large/0/0");
 }
 
+#[test]
+fn another_groups_retry_topic_is_not_taken_for_that_of_a_consumer_that_pops() {
+    let (ours, target) = (Server::start(), Server::start());
+    ours.run("group set order --topic paid").text();
+    make_topic("DefaultCluster", "paid");
+    make_topic("DefaultCluster", "%RETRY%order_paid");
+    line(&format!("bridge --from {} --to {URL} --group order --once", ours.url()), "").text();
+    line(&format!("send %RETRY%order_paid theirs --url {URL}"), "").text();
+    let inward = format!("bridge --from {URL} --to {} --topic paid --group order", target.url());
+    assert_eq!(line(&format!("{inward} --once --json"), "").json().pop().unwrap()["retries"], 0);
+}
+
+#[test]
+fn a_dead_letter_that_does_not_fit_is_named_and_repeats_no_other() {
+    let source = Server::start();
+    make_topic("DefaultCluster", "unfit");
+    source.run("group set picky --topic unfit --max-retries 0").text();
+    // RocketMQ separates keys by spaces.
+    for key in ["first", "two words", "last"] {
+        server::run(source.command(&["send", "unfit", "x", "--key", key]), b"").text();
+    }
+    source.run("consume unfit --group picky --idle 1s --exec false").text();
+    let outward = format!("bridge --from {} --to {URL} --group picky --once", source.url());
+    line(&outward, "").fails(1, "add --skip picky/d/1/");
+    let said = line(&outward, "").stderr;
+    let place = said.rsplit("--skip ").next().unwrap().split_whitespace().next().unwrap();
+    line(&format!("{outward} --skip {place}"), "").text();
+    let count =
+        format!("bridge --from {URL} --to {} --topic %DLQ%picky --dry-run --json", source.url());
+    assert_eq!(line(&count, "").json()[0]["messages"], 2);
+}
+
 /// It runs apart from the others, which need the broker.
 #[test]
 fn kills_lose_nothing_and_repeat_nothing_on_yizhan() {

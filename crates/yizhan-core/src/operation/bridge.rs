@@ -111,6 +111,9 @@ pub struct GroupPlace {
     /// No message below this sequence waits for a retry either.
     #[n(6)]
     pub lowest_living: Sequence,
+    /// No message below this sequence has an offset.
+    #[n(7)]
+    pub floor: Sequence,
     /// The broker's time.
     #[n(5)]
     pub at: Timestamp,

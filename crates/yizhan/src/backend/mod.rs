@@ -11,7 +11,7 @@ mod piecemeal;
 #[cfg(feature = "remote")]
 pub(crate) mod remote;
 #[cfg(feature = "remote")]
-mod url;
+pub(crate) mod url;
 
 use std::task::{Context, Poll};
 

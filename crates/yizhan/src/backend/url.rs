@@ -40,6 +40,12 @@ impl Url {
         Ok(Self { key: key.map(access_key).transpose()?, hosts, options })
     }
 
+    /// The hosts, as they are written.
+    #[cfg(feature = "bridge")]
+    pub fn address_in(text: &str) -> &str {
+        text.rsplit('@').next().and_then(|rest| rest.split(['/', '?']).next()).unwrap_or_default()
+    }
+
     #[cfg_attr(not(feature = "rocketmq"), expect(dead_code, reason = "only a cluster has options"))]
     pub fn option(&self, name: &str) -> Option<&str> {
         self.options.get(name).map(String::as_str)

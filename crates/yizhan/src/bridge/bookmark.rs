@@ -1,7 +1,7 @@
 //! How far a bridge has come in one lane. A Yizhan target keeps that with the messages, in one step,
 //! so that none is stored twice.
 
-use std::{fmt, ops::Range};
+use std::{collections::BTreeMap, fmt, ops::Range};
 
 use yizhan_core::GroupName;
 
@@ -22,6 +22,18 @@ pub(super) fn prefix(is_inward: bool, broker: &str) -> String {
 
 pub(super) fn name(prefix: &str, lane: &str, bridge: &GroupName) -> String {
     format!("{prefix}{lane} {bridge}")
+}
+
+/// Those of a topic's bookmarks that are for what came from a broker, each with its lane and bridge.
+pub(super) fn brought_from<'a>(
+    kept: &'a BTreeMap<String, String>,
+    broker: &str,
+) -> impl Iterator<Item = (&'a str, &'a str, Bookmark)> + use<'a> {
+    let prefix = prefix(true, broker);
+    kept.iter().filter_map(move |(name, text)| {
+        let (lane, bridge) = name.strip_prefix(&prefix)?.split_once(' ')?;
+        Some((lane, bridge, Bookmark::parse(text)?))
+    })
 }
 
 impl Bookmark {

@@ -1,10 +1,6 @@
 //! RocketMQ as a bridge's source or target. A lane is a queue, named as `broker-a/0` is.
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::future::{join_all, try_join_all};
 use serde_json::{Value, json};
@@ -362,18 +358,21 @@ impl RocketMq {
                 (*kind, stored.offset, from.0.to_owned()),
                 topic.unwrap_or_else(|| group.resent_topic()),
             );
-            Ok((
+            (
                 stored.stored_at,
                 Failed {
                     topic,
-                    message: envelope(stored)?,
+                    message: envelope(stored),
                     at,
                     failures,
                     retry_after: Duration::ZERO,
                 },
-            ))
+            )
         };
-        Stored::all_in(&records)?.iter().map(convert).collect()
+        // `%RETRY%order_paid` can also be the retry topic of a group `order_paid`.
+        let is_ours =
+            |stored: &&Stored| of.is_none() || stored.properties.get("1ST_POP_TIME").is_some();
+        Ok(Stored::all_in(&records)?.iter().take_while(is_ours).map(convert).collect())
     }
 
     /// The longest that a retry or a delayed message can wait unseen, by the brokers' own settings.
@@ -486,11 +485,6 @@ impl RocketMq {
     fn inward(&self, name: &str) -> Option<TopicName> {
         name.strip_prefix(&self.classic.name(""))?.replace('|', ".").parse().ok()
     }
-}
-
-/// Whether a retry has lain unread for so long that its group must have left. A group commits every 5 s.
-pub(super) fn is_abandoned(stored_at: Timestamp) -> bool {
-    Timestamp::from(SystemTime::now()).since(stored_at) > super::groups::ABSENCE
 }
 
 fn envelope(stored: &Stored) -> Result<Envelope> {

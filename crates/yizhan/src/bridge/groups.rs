@@ -3,27 +3,19 @@
 //! Its place on the target passes over the copies whose origins are behind its place on the source,
 //! and stops at the first message that is not known to be finished.
 
-use std::{collections::BTreeMap, ops::Range, time::Duration};
+use std::{collections::BTreeMap, ops::Range};
 
 use futures_util::TryStreamExt;
 use yizhan_core::{
-    BatchBuilder, Carriage, Error, ErrorKind, GroupChange, GroupName, GroupSettings, Result,
-    Timestamp, TopicName,
-    operation::{BookmarkMove, RewindTo},
+    Error, ErrorKind, GroupChange, GroupName, GroupSettings, Result, TopicName, operation::RewindTo,
 };
-use yizhan_wire::rocketmq::ORIGIN;
 
 use super::{
-    Bridge, Until,
-    bookmark::{self, Bookmark},
-    classic::{RocketMq, is_abandoned},
-    log::{Failed, Item, Log, Places},
-    native::Yizhan,
-    origin::{self, Kind, Origin},
+    Bridge, Until, bookmark,
+    log::{Item, Log, Places},
+    origin::{Kind, Origin},
 };
 
-/// A group's retries are its own to handle, until it has been away from the source for this long.
-pub(super) const ABSENCE: Duration = Duration::from_secs(15);
 const PAGE: u32 = 1000;
 /// The most of a group's backlog that is read to tell which of the target's messages it has finished.
 const BACKLOG_READ: usize = 65_536;
@@ -84,9 +76,8 @@ impl Bridge {
                     Err(Error::new(ErrorKind::NotFound, format!("{topic} was not carried")))
                 };
             }
-            self.copy_settings(target, group, topic).await?;
         }
-        target.subscribe(group, topic).await?;
+        self.make_group(target, group, topic).await?;
         self.pass_finished(target, group, topic, &places).await?;
         if let Log::Yizhan(source) = source {
             self.carry_failed_of_yizhan((source, target), (group, topic), until).await?;
@@ -94,16 +85,24 @@ impl Bridge {
         Ok(true)
     }
 
-    /// What is already on the target stands.
-    async fn copy_settings(
+    pub(super) async fn make_group(
         &self,
-        target: &Yizhan,
+        target: &Log,
         group: &GroupName,
         topic: &TopicName,
     ) -> Result<()> {
-        let (Some(source), None) = (self.source.yizhan(), target.place(group, topic).await?) else {
+        self.copy_settings(group, topic).await?;
+        target.subscribe(group, topic).await
+    }
+
+    /// What is already on the target stands.
+    async fn copy_settings(&self, group: &GroupName, topic: &TopicName) -> Result<()> {
+        let Some((source, target)) = self.source.yizhan().zip(self.target.yizhan()) else {
             return Ok(());
         };
+        if target.place(group, topic).await?.is_some() {
+            return Ok(());
+        }
         let (report, admin) = (source.0.admin().group(group.as_str()).await?, target.0.admin());
         if admin.group(group.as_str()).await.is_err_and(|error| error.kind() == ErrorKind::NotFound)
         {
@@ -180,16 +179,10 @@ impl Bridge {
         topic: &TopicName,
     ) -> Result<BTreeMap<String, Range<u64>>> {
         let Some(source) = self.source.yizhan() else { return Ok(BTreeMap::new()) };
-        let (prefix, mut finished) =
-            (bookmark::prefix(true, &self.target.identity), BTreeMap::new());
-        let mut unmet = BTreeMap::from_iter(source.bookmarks(topic).await?.iter().filter_map(
-            |(name, text)| {
-                Some((
-                    name.strip_prefix(&prefix)?.split(' ').next()?.to_owned(),
-                    Bookmark::parse(text)?.done,
-                ))
-            },
-        ));
+        let (kept, mut finished) = (source.bookmarks(topic).await?, BTreeMap::new());
+        let brought = bookmark::brought_from(&kept, &self.target.identity);
+        let mut unmet =
+            BTreeMap::from_iter(brought.map(|(lane, _, mark)| (lane.to_owned(), mark.done)));
         let Some(place) = source.place(group, topic).await?.filter(|own| !own.is_stranded) else {
             return Ok(finished);
         };
@@ -214,154 +207,5 @@ impl Bridge {
             }
         }
         Ok(finished)
-    }
-
-    /// A bookmark on the source has the time before which all that failed has been carried.
-    async fn carry_failed_of_yizhan(
-        &self,
-        (source, target): (&Yizhan, &Log),
-        (group, topic): (&GroupName, &TopicName),
-        until: Until,
-    ) -> Result<()> {
-        let Some(place) = source.place(group, topic).await? else { return Ok(()) };
-        let is_away =
-            self.absences.note((group, topic), place.is_live) > ABSENCE || until == Until::CaughtUp;
-        // RocketMQ has no place for the retries of a consumer that acks, so those stay in their queues.
-        let takes_retries = is_away && (self.target.yizhan().is_some() || place.is_read_by_offset);
-        let kept = source.bookmarks(topic).await?;
-        let marks = [(Kind::Dead, true), (Kind::Retry, takes_retries)]
-            .into_iter()
-            .filter(|(_, is_taken)| *is_taken)
-            .map(|(kind, _)| {
-                let name = bookmark::name(
-                    &bookmark::prefix(false, &self.target.identity),
-                    &format!("{}:{group}", kind as u8 as char),
-                    &self.name,
-                );
-                (
-                    kind,
-                    BookmarkMove {
-                        from: kept.get(&name).cloned(),
-                        to: place.at.as_micros().to_string(),
-                        name,
-                    },
-                )
-            });
-        let (marks, mut after, mut any) = (Vec::from_iter(marks), None, false);
-        let is_new = |at: Timestamp, kind: Kind| {
-            let since = |mark: &BookmarkMove| {
-                mark.from.as_ref().and_then(|micros| micros.parse().ok()).unwrap_or(0)
-            };
-            marks.iter().any(|(own, mark)| {
-                *own == kind && (since(mark)..place.at.as_micros()).contains(&at.as_micros())
-            })
-        };
-        loop {
-            for (at, failed) in source.failed((group, topic), &mut after, place.at).await? {
-                if is_new(at, failed.at.0) {
-                    self.carry_failed(target, group, &failed).await?;
-                    any = true;
-                }
-            }
-            if after.is_none() {
-                break;
-            }
-        }
-        if any {
-            source.move_bookmarks(topic, marks.into_iter().map(|(_, mark)| mark).collect()).await?;
-        }
-        if place.is_stranded {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                format!(
-                    "it holds an order key in {topic} with messages that are too old to be read in order; redrive or drop \
-                 its dead letters on the source first"
-                ),
-            ));
-        }
-        Ok(())
-    }
-
-    /// The bridge's own group has its offset in each topic of retries and dead letters.
-    async fn carry_failed_of_rocketmq(
-        &self,
-        (source, target): (&RocketMq, &Log),
-        group: &GroupName,
-        until: Until,
-    ) -> Result<()> {
-        let mut outcome = Ok(());
-        for topic @ (name, kind, _) in &source.failure_topics(group, &self.options.topics) {
-            let carrying = async {
-                for mut lane in source.unread(name, &[group, &self.name]).await? {
-                    while lane.first < lane.end {
-                        let (page, start) = (
-                            source.failed(group, topic, (&lane.name, lane.first)).await?,
-                            lane.first,
-                        );
-                        let is_due = |at| {
-                            *kind == Kind::Dead || until == Until::CaughtUp || is_abandoned(at)
-                        };
-                        for (_, failed) in page.into_iter().take_while(|(at, _)| is_due(*at)) {
-                            self.carry_failed(target, group, &failed).await?;
-                            lane.first = failed.at.1 + 1;
-                        }
-                        if lane.first == start {
-                            break;
-                        }
-                        source
-                            .commit(
-                                &source.classic.name(self.name.as_str()),
-                                name,
-                                (&lane.name, lane.first),
-                            )
-                            .await?;
-                    }
-                }
-                Ok(())
-            };
-            outcome = outcome.and(carrying.await);
-        }
-        outcome
-    }
-
-    async fn carry_failed(&self, target: &Log, group: &GroupName, failed: &Failed) -> Result<()> {
-        let (Failed { message, at: (kind, offset, lane), .. }, mut note) = (failed, String::new());
-        let earlier = Origin::of(message);
-        // The target still has the one that this is a copy of.
-        if earlier
-            .as_ref()
-            .is_some_and(|own| own.kind == *kind && own.is_from(&self.target.identity))
-        {
-            return Ok(());
-        }
-        origin::write(&mut note, (*kind, *offset, lane), &self.source.identity, earlier);
-        let (key, mut batch) = (
-            self.target.yizhan().map(|_| format!("{group} {} {note}", message.id())),
-            BatchBuilder::default(),
-        );
-        batch.push_carried(
-            message,
-            Carriage { note: Some((ORIGIN, &note)), due: None, dedup_key: key.as_deref() },
-        )?;
-        target.adopt(group, failed, batch.finish()).await?;
-        let counts = &mut *self.tally.counts();
-        *if *kind == Kind::Dead { &mut counts.dead_letters } else { &mut counts.retries } += 1;
-        Ok(())
-    }
-}
-
-/// Since when each group has had no consumer of each topic on the source.
-#[derive(Default)]
-pub(super) struct Absences(
-    parking_lot::Mutex<BTreeMap<(GroupName, TopicName), std::time::Instant>>,
-);
-
-impl Absences {
-    /// Gives how long that has been.
-    fn note(&self, (group, topic): (&GroupName, &TopicName), is_live: bool) -> Duration {
-        let (mut all, now) = (self.0.lock(), std::time::Instant::now());
-        let since = all.entry((group.clone(), topic.clone())).or_insert(now);
-        *since = if is_live { now } else { *since };
-        now - *since
     }
 }

@@ -9,7 +9,12 @@ use yizhan_core::{
 };
 
 use super::{classic::RocketMq, native::Yizhan, origin::Kind};
-use crate::{Capability, Client, backend::classic::Classic, client::DEFAULT_TIMEOUT, link::Link};
+use crate::{
+    Capability, Client,
+    backend::{classic::Classic, url::Url},
+    client::DEFAULT_TIMEOUT,
+    link::Link,
+};
 
 pub(super) struct Side {
     /// The name that origins and bookmarks know it by.
@@ -61,8 +66,9 @@ pub(super) type Places = BTreeMap<String, u64>;
 /// A retry or a dead letter.
 pub(super) struct Failed {
     pub topic: TopicName,
-    pub message: Envelope,
-    /// Where it is on the source. Another attempt at the same message has another offset.
+    pub message: Result<Envelope>,
+    /// Where it is on the source. Another attempt at the same message has another offset, which on
+    /// Yizhan is the time of the failure.
     pub at: (Kind, u64, String),
     pub failures: Vec<Reason>,
     pub retry_after: Duration,
@@ -96,6 +102,11 @@ impl Side {
                 client: None,
             });
         }
+        // A proxy does not tell its cluster's name.
+        let identity = match url.strip_prefix("rocketmq://") {
+            Some(rest) if identity.is_empty() => format!("proxy:{}", Url::address_in(rest)),
+            _ => identity,
+        };
         let client = Client::builder().name("yizhan bridge").connect(url).await?;
         let log =
             client.can(Capability::Administration).then(|| Log::Yizhan(Yizhan(client.clone())));
@@ -104,10 +115,9 @@ impl Side {
 
     pub async fn identify(&mut self, topics: &[TopicName], is_dry_run: bool) -> Result<()> {
         self.identity = match &self.log {
-            _ if !self.identity.is_empty() => return Ok(()),
             Some(Log::Yizhan(own)) => own.identity(is_dry_run).await?,
-            Some(Log::RocketMq(own)) => own.identity(topics).await?,
-            None => "rocketmq:proxy".into(),
+            Some(Log::RocketMq(own)) if self.identity.is_empty() => own.identity(topics).await?,
+            _ => return Ok(()),
         };
         Ok(())
     }

@@ -6,8 +6,10 @@
 
 mod bookmark;
 mod classic;
+mod failed;
 mod groups;
 mod leased;
+mod leftovers;
 mod loading;
 mod log;
 mod native;
@@ -56,7 +58,7 @@ pub struct Bridge {
     name: GroupName,
     options: Options,
     tally: Tally,
-    absences: groups::Absences,
+    memory: failed::Memory,
 }
 
 /// Whether the work is to end.
@@ -113,7 +115,7 @@ impl Bridge {
             name,
             options,
             tally: Tally::default(),
-            absences: Default::default(),
+            memory: failed::Memory::default(),
         })
     }
 
@@ -140,6 +142,8 @@ impl Bridge {
     /// Carries all that the source has now, with its timers and the groups' retries. It has done so
     /// unless its [progress](Self::progress) has a problem afterwards.
     pub async fn finish(&self) {
+        // First, since one that is committed later might be behind the pump's goal.
+        self.keep_at("what no bridge carries", Until::CaughtUp, || self.check_leftovers()).await;
         let topics = self.options.topics.iter().map(async |topic| {
             self.keep_at(&format!("the timers of {topic}"), Until::CaughtUp, || {
                 self.move_timers(topic)

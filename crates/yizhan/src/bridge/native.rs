@@ -177,13 +177,13 @@ impl Yizhan {
         self.write(topic, Load { bookmarks, ..Load::default() }).await
     }
 
-    /// One page of a group's retries and dead letters, each with the time of its last failure.
+    /// One page of a group's retries and dead letters, and where the next page starts.
     pub async fn failed(
         &self,
         (group, topic): (&GroupName, &TopicName),
         after: &mut Option<Sequence>,
         now: Timestamp,
-    ) -> Result<Vec<(Timestamp, Failed)>> {
+    ) -> Result<Vec<(Sequence, Failed)>> {
         let (Reply::Listed(list), messages) =
             self.ask(BridgeCall::Failed(group.clone(), topic.clone(), *after)).await?
         else {
@@ -196,18 +196,18 @@ impl Yizhan {
         )| {
             let last = failures.last().map_or(now, |last| last.at);
             let kind = if retry_at.is_some() { Kind::Retry } else { Kind::Dead };
-            Ok((
-                last,
+            (
+                position.sequence,
                 Failed {
                     topic: position.topic,
-                    message: message.ok_or_else(damaged)?,
+                    message: message.ok_or_else(damaged),
                     at: (kind, last.as_micros(), position.sequence.to_string()),
                     failures: failures.into_iter().map(|failure| failure.reason).collect(),
                     retry_after: retry_at.map_or(Duration::ZERO, |due| due.since(now)),
                 },
-            ))
+            )
         };
-        messages.pair_with(list, |listing| listing.damaged).map(convert).collect()
+        Ok(messages.pair_with(list, |listing| listing.damaged).map(convert).collect())
     }
 
     fn survey(&self, topic: &TopicName, group: Option<&GroupName>) -> Ticket {

@@ -13,6 +13,12 @@ pub(super) enum Kind {
     Dead = b'd' as isize,
 }
 
+impl Kind {
+    pub fn letter(self) -> char {
+        self as u8 as char
+    }
+}
+
 /// `KIND OFFSET LANE BROKER [EARLIER BROKER]…`
 #[derive(Debug, PartialEq)]
 pub(super) struct Origin<'a> {
@@ -55,7 +61,7 @@ pub(super) fn write(
     earlier: Option<Origin>,
 ) {
     note.clear();
-    let _ = write!(note, "{} {offset} {lane} {broker}", kind as u8 as char);
+    let _ = write!(note, "{} {offset} {lane} {broker}", kind.letter());
     let earlier =
         earlier.iter().flat_map(|origin| origin.brokers.split(' ')).filter(|own| *own != broker);
     earlier.for_each(|own| note.extend([" ", own]));

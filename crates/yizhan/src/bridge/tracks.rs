@@ -89,18 +89,12 @@ impl Bridge {
     pub(super) async fn begin(&self, source: &Log, topic: &TopicName) -> Result<Vec<Track>> {
         let mut tracks = self.tracks(source, topic).await?;
         for Track { lane, mark, .. } in &tracks {
-            let mut is_same = mark.done.end <= lane.end;
-            if is_same && mark.last != "-" && mark.done.end > lane.first {
-                let page = source.read(topic, &[(&lane.name, mark.done.end - 1)], 1, false).await?;
-                let last = page.items.first().and_then(|item| item.message.as_ref().ok());
-                is_same = last.is_none_or(|message| message.id().as_str() == mark.last);
-            }
-            if !is_same {
+            if !is_as_marked(source, topic, lane, mark).await? {
                 return Err(Error::new(
                     ErrorKind::Corrupt,
                     format!(
                         "queue {} is not as it was at offset {}: it has lost messages, or this is another source of the \
-                     same name; give the bridge another --name to carry it afresh",
+                         same name; give the bridge another --name to carry it afresh",
                         lane.name, mark.done.end
                     ),
                 ));
@@ -118,7 +112,7 @@ impl Bridge {
                         .await?;
                 }
             }
-            (Some(target), _) => drop(target.lanes(topic).await?),
+            (Some(target), _) => self.check_cluster(target, topic, &tracks).await?,
             (None, _) => {}
         }
         if let Some(keeper) = self.target.yizhan().or(self.source.yizhan()) {
@@ -128,9 +122,55 @@ impl Bridge {
                 .map(|track| track.moved(track.mark.clone()));
             keeper.move_bookmarks(topic, new.collect()).await?;
         }
+        self.note_absent_lanes(topic, &tracks).await?;
         source.subscribe(&self.name, topic).await?;
         self.settle(source, topic, &tracks, &reached(&tracks)).await?;
         Ok(tracks)
+    }
+
+    /// Most clusters are called `DefaultCluster`. What came from one, or went to one, is not carried to
+    /// it, so another of that name would get nothing.
+    async fn check_cluster(&self, target: &Log, topic: &TopicName, tracks: &[Track]) -> Result<()> {
+        let lanes = target.lanes(topic).await?;
+        let Some(source) = self.source.yizhan() else { return Ok(()) };
+        let mut is_same = lanes.iter().any(|lane| lane.end > 0)
+            || tracks.iter().all(|track| track.mark.done.is_empty());
+        let kept = source.bookmarks(topic).await?;
+        for (name, _, mark) in bookmark::brought_from(&kept, &self.target.identity) {
+            is_same &= match lanes.iter().find(|lane| lane.name == name) {
+                Some(lane) => is_as_marked(target, topic, lane, &mark).await?,
+                None => mark.done.is_empty(),
+            };
+        }
+        if is_same {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::Corrupt,
+            format!(
+                "the target lacks messages that {} is known to have; if one of its brokers is down, start it, and if \
+                 this is another cluster of that name, add ?name=NAME to its URL",
+                self.target.identity
+            ),
+        ))
+    }
+
+    /// A name server leaves out the queues of a broker that is down. The others go on meanwhile.
+    async fn note_absent_lanes(&self, topic: &TopicName, tracks: &[Track]) -> Result<()> {
+        let Some(target) = self.target.yizhan() else { return Ok(()) };
+        let kept = target.bookmarks(topic).await?;
+        let absent =
+            bookmark::brought_from(&kept, &self.source.identity).find(|(lane, bridge, _)| {
+                *bridge == self.name.as_str() && tracks.iter().all(|track| track.lane.name != *lane)
+            });
+        let outcome = absent.map_or(Ok(()), |(lane, ..)| {
+            let message = format!(
+                "the source no longer lists {lane}; start its broker, or if it is gone for good, give the bridge another --name"
+            );
+            Err(Error::new(ErrorKind::Unavailable, message))
+        });
+        self.tally.note(&format!("the queues of {topic}"), &outcome);
+        Ok(())
     }
 
     /// Moves the bridge's own group on the source, which till then keeps the messages there.
@@ -147,4 +187,14 @@ impl Bridge {
             .map(|(track, offset)| source.advance(&self.name, topic, (&track.lane.name, *offset)));
         try_join_all(moves).await.map(drop)
     }
+}
+
+/// Whether a lane reaches as far as a bookmark of it, and has the same message there if it has any.
+async fn is_as_marked(log: &Log, topic: &TopicName, lane: &Lane, mark: &Bookmark) -> Result<bool> {
+    if mark.done.end > lane.end || mark.last == "-" || mark.done.end <= lane.first {
+        return Ok(mark.done.end <= lane.end);
+    }
+    let page = log.read(topic, &[(&lane.name, mark.done.end - 1)], 1, false).await?;
+    let last = page.items.first().and_then(|item| item.message.as_ref().ok());
+    Ok(last.is_none_or(|message| message.id().as_str() == mark.last))
 }

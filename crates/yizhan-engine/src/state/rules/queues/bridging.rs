@@ -152,6 +152,7 @@ impl Turn<'_> {
             is_read_by_offset: subscription.is_read_by_offset(),
             is_live: self.has_members(subscription),
             is_stranded: in_place.is_some_and(|first| first < topic.floor),
+            floor: topic.floor,
             at: self.now.wall,
         })
     }
