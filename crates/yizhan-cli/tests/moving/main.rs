@@ -99,7 +99,7 @@ fn another_groups_retry_topic_is_not_taken_for_that_of_a_consumer_that_pops() {
     make_topic("DefaultCluster", "paid");
     make_topic("DefaultCluster", "%RETRY%order_paid");
     line(&format!("bridge --from {} --to {URL} --group order --once", ours.url()), "").text();
-    line(&format!("send %RETRY%order_paid theirs --url {URL}"), "").text();
+    assert!(shell("mqadmin sendMessage -t %RETRY%order_paid -p theirs").contains("SEND_OK"));
     let inward = format!("bridge --from {URL} --to {} --topic paid --group order", target.url());
     assert_eq!(line(&format!("{inward} --once --json"), "").json().pop().unwrap()["retries"], 0);
 }
@@ -119,9 +119,10 @@ fn a_dead_letter_that_does_not_fit_is_named_and_repeats_no_other() {
     let said = line(&outward, "").stderr;
     let place = said.rsplit("--skip ").next().unwrap().split_whitespace().next().unwrap();
     line(&format!("{outward} --skip {place}"), "").text();
-    let count =
-        format!("bridge --from {URL} --to {} --topic %DLQ%picky --dry-run --json", source.url());
-    assert_eq!(line(&count, "").json()[0]["messages"], 2);
+    // Its one queue's line has the broker, the queue, and the first and last offsets.
+    let status = shell("mqadmin topicStatus -t %DLQ%picky");
+    let queue = status.lines().find(|line| line.starts_with("broker-a")).unwrap();
+    assert_eq!(queue.split_whitespace().nth(3), Some("2"), "{status}");
 }
 
 /// It runs apart from the others, which need the broker.

@@ -271,6 +271,7 @@ impl RocketMq {
             ));
         }
         let messages = Vec::from_iter(message.into_envelopes());
+        messages.iter().try_for_each(check_carried)?;
         self.classic
             .send_batch(
                 &own,
