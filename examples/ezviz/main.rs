@@ -1,7 +1,8 @@
 //! A consumer like that of EZVIZ's SDK: one fetcher, five workers on slices of 101, and a local queue
 //! for the part of a slice that fails.
 //!
-//! `cargo run --example ezviz`, on the broker in `YIZHAN_URL` or else in memory.
+//! `cargo run --example ezviz`, on the broker in `YIZHAN_URL` or else in memory. EZVIZ's platform takes
+//! no sends, so with `ezviz://alarms:SECRET@HOST`, `DEVICES_URL` names the broker that stands in for it.
 
 use std::{env, sync::mpsc, time::Duration};
 
@@ -19,10 +20,11 @@ struct Alarm {
     device: u32,
 }
 
-fn story(url: &str) -> Result<Vec<String>, HandlerError> {
+fn story(url: &str, devices_url: Option<&str>) -> Result<Vec<String>, HandlerError> {
     let (mq, (say, said)) = (Client::connect(url)?, mpsc::channel());
     let alarms = (1..=250).map(|device| Message::json(&Alarm { device }));
-    mq.send_batch("alarms", alarms.collect::<Result<Vec<_>, _>>()?)?;
+    let devices = devices_url.map(Client::connect).transpose()?;
+    devices.as_ref().unwrap_or(&mq).send_batch("alarms", alarms.collect::<Result<Vec<_>, _>>()?)?;
 
     let say_too = say.clone();
     let store = blocking(move |slice: Slice| {
@@ -62,7 +64,8 @@ fn story(url: &str) -> Result<Vec<String>, HandlerError> {
 }
 
 fn main() -> Result<(), HandlerError> {
-    println!("{}", story(&env::var("YIZHAN_URL").unwrap_or("memory:".into()))?.join("\n"));
+    let url = env::var("YIZHAN_URL").unwrap_or("memory:".into());
+    println!("{}", story(&url, env::var("DEVICES_URL").ok().as_deref())?.join("\n"));
     Ok(())
 }
 
@@ -74,5 +77,15 @@ fn slices_are_cut_at_101_and_only_the_failed_alarm_is_reviewed() {
         "a worker took 48",
         r#"for review: {"device":150}, no such device"#,
     ];
-    assert_eq!(story("memory:").unwrap(), expected);
+    assert_eq!(story("memory:", None).unwrap(), expected);
+
+    use yizhan_engine::{Engine, Opening, disk::MemoryDisk};
+    use yizhan_server::{Access, Server};
+    let (runtime, local) = (tokio::runtime::Runtime::new().unwrap(), tempfile::tempdir().unwrap());
+    let server = runtime.block_on(Server::bind("127.0.0.1:0", Access::LoopbackOnly)).unwrap();
+    let (address, engine) =
+        (server.address(), Engine::open(MemoryDisk::default(), Opening::Server).unwrap());
+    runtime.spawn(server.serve(engine, std::future::pending()));
+    let url = format!("ezviz://alarms:any@{address}?tls=false&dir={}", local.path().display());
+    assert_eq!(story(&url, Some(&format!("yizhan://{address}"))).unwrap(), expected);
 }

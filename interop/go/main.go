@@ -55,7 +55,7 @@ func (a *agent) obey(word string, command url.Values) (url.Values, error) {
 
 func (a *agent) produce(group string) (err error) {
 	options := func(name string) []producer.Option {
-		return []producer.Option{producer.WithNameServer(a.servers), producer.WithGroupName(name),
+		return []producer.Option{producer.WithNameServer(a.servers), producer.WithCredentials(credentials()), producer.WithGroupName(name),
 			producer.WithInstanceName(name), producer.WithSendMsgTimeout(20 * time.Second),
 			producer.WithQueueSelector(selector{producer.NewRoundRobinQueueSelector()})}
 	}
@@ -113,7 +113,7 @@ func (a *agent) consume(command url.Values) error {
 	if command.Has("name") {
 		name = command.Get("name")
 	}
-	options := []consumer.Option{consumer.WithNameServer(a.servers), consumer.WithGroupName(command.Get("group")),
+	options := []consumer.Option{consumer.WithNameServer(a.servers), consumer.WithCredentials(credentials()), consumer.WithGroupName(command.Get("group")),
 		consumer.WithInstance(name), consumer.WithConsumerOrder(command.Has("orderly")),
 		consumer.WithMaxReconsumeTimes(int32(number(command.Get("max"), -1))),
 		consumer.WithSuspendCurrentQueueTimeMillis(20 * time.Millisecond)}
@@ -211,4 +211,9 @@ func number(text string, otherwise int) int {
 
 func say(word string, line url.Values) {
 	fmt.Printf("> %s %s\n", word, line.Encode())
+}
+
+// The client signs nothing unless it has a secret.
+func credentials() primitive.Credentials {
+	return primitive.Credentials{AccessKey: "key", SecretKey: os.Getenv("SECRET")}
 }

@@ -7,7 +7,8 @@ import { FilterType, TransactionResolution } from "rocketmq-client-nodejs/proto/
 type Values = Record<string, string>;
 
 // The machine may be busy with other tests.
-const settings = { endpoints: process.env.NAMESRV_ADDR ?? "", namespace: "", requestTimeout: 20_000 };
+const sessionCredentials = { accessKey: "key", accessSecret: process.env.SECRET ?? "-" };
+const settings = { endpoints: process.env.NAMESRV_ADDR ?? "", namespace: "", requestTimeout: 20_000, sessionCredentials };
 const held = new Map<string, mq.MessageView>();
 let producer: mq.Producer;
 let push: mq.PushConsumer;

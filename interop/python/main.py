@@ -12,7 +12,9 @@ Values = dict[str, str]
 
 # The machine may be busy with other tests.
 SETTINGS = rocketmq.ClientConfiguration(
-    os.environ["NAMESRV_ADDR"], rocketmq.Credentials(), request_timeout=20
+    os.environ["NAMESRV_ADDR"],
+    rocketmq.Credentials("key", os.environ.get("SECRET", "-")),
+    request_timeout=20,
 )
 
 

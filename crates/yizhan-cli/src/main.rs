@@ -17,8 +17,8 @@ use clap::{
     CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind, parser::ValueSource,
 };
 use command::{
-    Shared, apply, backup, bench, bridge, check, consume, dead, explain, group, relay, repair, run,
-    scheduled, send, serve, topic, transaction, verify,
+    Shared, apply, backup, bench, bridge, check, consume, dead, explain, group, key, relay, repair,
+    run, scheduled, send, serve, topic, transaction, verify,
 };
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, prelude::*};
@@ -40,6 +40,8 @@ enum Command {
     Serve(serve::Arguments),
     #[command(flatten)]
     Client(ClientCommand),
+    /// Make, list or revoke access keys
+    Key(key::Arguments),
     /// Send the rows that programs commit to a database's table yizhan_outbox
     Relay(relay::Arguments),
     /// Carry topics, and groups with their places, from one broker to another
@@ -151,6 +153,7 @@ fn run(command: Command, shared: &Shared) -> Result<()> {
             Command::Repair(arguments) => repair::run(&arguments, shared.json),
             Command::Bench(arguments) => bench::run(arguments, shared).await,
             Command::Bridge(arguments) => bridge::run(arguments, shared.json).await,
+            Command::Key(arguments) => key::run(arguments, shared).await,
             Command::Relay(arguments) => relay::run(arguments, shared).await,
             Command::Client(command) => {
                 shared.with_client(async |mq| command.run(mq, shared.json).await).await

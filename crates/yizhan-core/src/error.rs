@@ -8,7 +8,9 @@ use minicbor::{Decode, Encode};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. Every kind but [`OutcomeUnknown`](Self::OutcomeUnknown) changed nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode, serde::Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
 #[cbor(index_only)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -121,3 +123,9 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<std::convert::Infallible> for Error {
+    fn from(never: std::convert::Infallible) -> Self {
+        match never {}
+    }
+}

@@ -8,12 +8,17 @@ mod envelope;
 mod error;
 mod filter;
 mod id;
+pub mod json;
 pub mod limits;
+pub mod listed;
 mod message;
 mod name;
 pub mod notation;
 pub mod operation;
 mod retry;
+pub mod rights;
+#[cfg(feature = "schema")]
+mod schema;
 mod settings;
 mod span;
 mod text;

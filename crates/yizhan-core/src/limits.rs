@@ -78,6 +78,22 @@ pub const SUBSCRIPTIONS: Limit =
 pub const TOPIC_CHANGES: Limit =
     limit(1024, "changes of topic in the send", "1,024", "use several sends");
 
+/// Topics on a broker.
+pub const TOPICS: Limit = limit(100_000, "topics", "100,000", "delete some, or use tags");
+
+/// Groups on a broker.
+pub const GROUPS: Limit = limit(100_000, "groups", "100,000", "delete some");
+
+/// Messages, or settlements, in one request of HTTP or gRPC.
+pub const REQUEST_ITEMS: Limit =
+    limit(16_384, "items in the request", "16,384", "send fewer at once");
+
+/// Access keys of a server.
+pub const ACCESS_KEYS: Limit = limit(4096, "access keys", "4,096", "revoke some");
+
+/// Patterns in one access key.
+pub const PATTERNS: Limit = limit(256, "patterns in the key", "256", "end some with *");
+
 /// Queues in a topic.
 pub const QUEUES: Limit = limit(1024, "queues", "1,024", "use fewer");
 

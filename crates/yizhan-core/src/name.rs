@@ -90,7 +90,7 @@ travels_as_text!(ClientName);
 travels_as_text!(TopicName);
 travels_as_text!(GroupName);
 
-fn check(what: &str, name: &str) -> Result<Arc<str>> {
+pub(crate) fn check(what: &str, name: &str) -> Result<Arc<str>> {
     limits::NAME.check(name.len())?;
     let problem = match name.chars().find(|c| !c.is_ascii_alphanumeric() && !"._-%".contains(*c)) {
         Some(forbidden) => format!("{name:?} contains {forbidden:?}"),

@@ -61,6 +61,7 @@ impl Serialize for Ladder {
 
 /// A group's rule for failed messages.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct RetryPolicy {
     /// The waits between attempts.
     #[n(0)]
@@ -112,6 +113,7 @@ travels_as_text!(Reason);
 
 /// One failed attempt at a message.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Failure {
     /// Which attempt this was; the first delivery is 1.
     #[n(0)]

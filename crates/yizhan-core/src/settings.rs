@@ -3,12 +3,13 @@
 use std::{num::NonZeroU32, time::Duration};
 
 use minicbor::{Decode, Encode};
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{Ladder, Result, RetryPolicy, limits};
 
 /// A group's settings, which apply to all its topics.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GroupSettings {
     /// The rule for failed messages.
     #[n(0)]
@@ -26,11 +27,13 @@ pub struct GroupSettings {
     /// Once it has had no member for this long, its backlog is dropped until one comes.
     #[n(4)]
     #[serde(rename = "idle_expiry_ms", serialize_with = "as_millis")]
+    #[cfg_attr(feature = "schema", schemars(with = "Option<u64>"))]
     pub idle_expiry: Option<Duration>,
 }
 
 /// What a group takes as the order key of a message that has none. One that has is always ordered.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[cbor(index_only)]
 #[serde(rename_all = "lowercase")]
 pub enum OrderBy {
@@ -50,7 +53,8 @@ pub enum OrderBy {
 }
 
 /// What becomes of an order key when its message becomes a dead letter.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[cbor(index_only)]
 #[serde(rename_all = "lowercase")]
 pub enum OnDead {
@@ -157,10 +161,12 @@ impl TopicChange {
 
 /// The limits that a person has put on what a topic keeps. A new topic has none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Retention {
     /// The age at which a message is dropped, consumed or not.
     #[n(0)]
     #[serde(rename = "max_age_ms", serialize_with = "as_millis")]
+    #[cfg_attr(feature = "schema", schemars(with = "Option<u64>"))]
     pub max_age: Option<Duration>,
     /// The bytes past which the oldest messages are dropped, consumed or not.
     #[n(1)]

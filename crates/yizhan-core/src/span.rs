@@ -11,7 +11,7 @@ macro_rules! counter {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(Encode, Decode, serde::Serialize)]
+        #[derive(Encode, Decode, serde::Serialize, serde::Deserialize)]
         #[cbor(transparent)]
         pub struct $name(#[n(0)] pub u64);
 

@@ -29,6 +29,14 @@ macro_rules! travels_as_text {
             }
         }
 
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+                let refusal =
+                    |error| serde::de::Error::custom($crate::Error::from(error).message());
+                String::deserialize(source)?.parse().map_err(refusal)
+            }
+        }
+
         impl<C> minicbor::Encode<C> for $type {
             fn encode<W: minicbor::encode::Write>(
                 &self,

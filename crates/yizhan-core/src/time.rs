@@ -94,3 +94,11 @@ impl serde::Serialize for Timestamp {
         serializer.collect_str(self)
     }
 }
+
+impl<'de> serde::Deserialize<'de> for Timestamp {
+    fn deserialize<D: serde::Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        let time = String::deserialize(source)?.parse::<jiff::Timestamp>();
+        let advice = |_| serde::de::Error::custom("write a time such as 2027-01-31T09:00:00+08:00");
+        time.and_then(SystemTime::try_from).map(Self::from).map_err(advice)
+    }
+}

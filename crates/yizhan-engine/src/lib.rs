@@ -28,8 +28,10 @@ mod state;
 mod store;
 #[cfg(test)]
 mod tests;
+mod vitals;
 
 pub use clock::{Clock, ManualClock};
 pub use mending::{Loss, Repair, Verification, repair, verify};
 pub use runner::{Answers, Connection, Engine, Options, Tuning};
 pub use state::Opening;
+pub use vitals::{Durations, Vitals};

@@ -159,6 +159,13 @@ impl Reserve {
         self.disk.free_bytes().unwrap_or(0).saturating_add(spare)
     }
 
+    /// The free bytes, the stored bytes, and whether a person should soon make room.
+    pub fn standing(&self) -> io::Result<(u64, u64, bool)> {
+        let (sizes, free) = (self.ballast.lock().sizes, self.disk.free_bytes()?);
+        let stored = sizes.written.saturating_sub(sizes.reclaimed);
+        Ok((free, stored, free < (4 * self.target(sizes)).max(stored / 10)))
+    }
+
     /// Brings the ballast to its right size if it can, and says how the disk stands.
     pub fn review(&self) -> Pressure {
         let ballast = &mut *self.ballast.lock();

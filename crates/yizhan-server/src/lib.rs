@@ -17,10 +17,27 @@
 mod flow;
 mod grpc;
 mod http;
+mod keys;
+mod line;
 mod listener;
+mod lobby;
 mod native;
+mod private_file;
 mod remoting;
+mod station;
 mod tls;
 
-pub use listener::{Access, Server};
+pub use keys::Keys;
+pub use listener::Server;
+pub use station::{Access, Limits};
 pub use tls::Identity;
+
+use yizhan_core::{Error, ErrorKind, Result};
+
+fn random_bytes() -> Result<[u8; 16]> {
+    let mut bytes = [0; 16];
+    let failed = |cause| {
+        Error::new(ErrorKind::Unavailable, format!("the system gives no random numbers: {cause}"))
+    };
+    getrandom::fill(&mut bytes).map(|()| bytes).map_err(failed)
+}

@@ -1,21 +1,32 @@
 //! The listening socket: who may reach it, accepting, and stopping.
 
-use std::{io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::SocketAddr,
+    pin::pin,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
+use axum::Router;
 use futures_util::future::select_all;
 use rustix::process::{Resource, getrlimit};
 use tokio::{
+    io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader},
     net::{TcpListener, TcpStream, lookup_host},
     sync::watch,
     task::JoinSet,
-    time::{sleep, timeout},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 use yizhan_core::{Error, ErrorKind, Result};
 use yizhan_engine::Engine;
 
 use crate::{
-    Identity, flow::HELLO_PATIENCE, grpc::Clients, http, native, remoting, remoting::Registry,
+    Access, Identity, Limits, http,
+    lobby::Lobby,
+    native, remoting,
+    station::{Advertised, Caller, Protocol, Station},
 };
 
 /// How long a stopping server waits for its clients to take their last answers.
@@ -29,15 +40,6 @@ const SPARE_DESCRIPTORS: usize = 64;
 
 const TLS_HANDSHAKE: u8 = 0x16;
 
-/// Who may reach a server. There are no access keys, so whoever connects can do everything.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    /// Only this machine. Any other address is refused.
-    LoopbackOnly,
-    /// Anyone who can reach the address.
-    Anonymous,
-}
-
 /// A bound socket. Clients that connect wait until it [serves](Self::serve).
 #[derive(Debug)]
 pub struct Server {
@@ -46,28 +48,9 @@ pub struct Server {
     address: SocketAddr,
     advertised: Option<Arc<Advertised>>,
     identity: Option<Identity>,
-}
-
-/// The address that clients are told to dial.
-#[derive(Debug)]
-pub(crate) struct Advertised {
-    pub text: String,
-    /// Its host need not have an address from here.
-    pub resolved: Option<SocketAddr>,
-}
-
-/// What every protocol is given of a connection.
-pub(crate) struct Caller {
-    pub address: SocketAddr,
-    /// The address that it dialled, as far as this machine can tell, on the main port.
-    pub local: SocketAddr,
-    pub advertised: Option<Arc<Advertised>>,
-    pub has_vip: bool,
-    pub engine: Engine,
-    pub registry: Arc<Registry>,
-    pub clients: Arc<Clients>,
-    /// Its sender is dropped when the server stops.
-    pub stopping: watch::Receiver<()>,
+    requires_tls: bool,
+    access: Access,
+    limits: Limits,
 }
 
 impl Server {
@@ -80,14 +63,23 @@ impl Server {
         if exposed && access == Access::LoopbackOnly {
             return Err(Error::invalid(format!(
                 "{address} is not a loopback address, and without access keys anyone who reaches \
-                 it could read and delete messages; use 127.0.0.1, or give --allow-anonymous"
+                 it could read and delete messages; make one with `yizhan key create`, use 127.0.0.1, or give \
+                 --allow-anonymous"
             )));
         }
         let listener = listen(&candidates, address).await?;
         let address = listener
             .local_addr()
             .map_err(|cause| Error::invalid(format!("can't listen on {address}: {cause}")))?;
-        Ok(Self { listeners: vec![listener], address, advertised: None, identity: None })
+        Ok(Self {
+            listeners: vec![listener],
+            address,
+            advertised: None,
+            identity: None,
+            requires_tls: false,
+            access,
+            limits: Limits::default(),
+        })
     }
 
     /// Tells RocketMQ's clients to dial this `HOST:PORT`, and not the address that they reached.
@@ -116,9 +108,19 @@ impl Server {
         Ok(self)
     }
 
-    /// Also takes HTTP and gRPC over TLS.
+    /// Also takes every protocol over TLS.
     pub fn with_tls(self, identity: Identity) -> Self {
         Self { identity: Some(identity), ..self }
+    }
+
+    /// Refuses each request that needs a key, or would, unless it comes over TLS.
+    pub fn requiring_tls(self) -> Self {
+        Self { requires_tls: true, ..self }
+    }
+
+    /// Replaces the default limits.
+    pub fn with_limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
     }
 
     /// The address that it listens on.
@@ -130,31 +132,36 @@ impl Server {
     /// engine open. If the engine stops first, this ends with the engine's outcome.
     pub async fn serve(self, engine: Engine, shutdown: impl Future<Output = ()>) -> Result<()> {
         let (stopping, _) = watch::channel(());
-        let (mut connections, registry) = (JoinSet::new(), Arc::<Registry>::default());
-        let clients = Clients::new(engine.clone(), stopping.subscribe());
+        let mut station =
+            Station::new(engine.clone(), self.access, self.limits, stopping.subscribe())?;
+        (station.advertised, station.has_vip) = (self.advertised, self.listeners.len() > 1);
+        let (station, lobby) = (Arc::new(station), Arc::<Lobby>::default());
+        let (routes, mut connections) = (http::routes(station.clone()), JoinSet::new());
         let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |n| n as usize);
-        let most_connections = descriptors.saturating_sub(SPARE_DESCRIPTORS).max(1);
+        let most =
+            descriptors.saturating_sub(SPARE_DESCRIPTORS).min(self.limits.connections).max(1);
         let (mut shutdown, mut engine_stopped) = (pin!(shutdown), pin!(engine.stopped()));
         let outcome = loop {
+            let is_full = connections.len() >= most;
+            let (has_seat, next_review) = lobby.review(is_full);
+            let accepting = select_all(self.listeners.iter().map(|own| Box::pin(own.accept())));
             tokio::select! {
                 () = &mut shutdown => break Ok(()),
                 outcome = &mut engine_stopped => break outcome,
                 Some(_) = connections.join_next() => {}
-                (accepted, ..) = select_all(self.listeners.iter().map(|own| Box::pin(own.accept()))), if connections.len() < most_connections => match accepted {
-                    Ok((stream, address)) => {
+                () = sleep_until(next_review.unwrap_or_else(Instant::now)), if next_review.is_some() => {}
+                (accepted, ..) = accepting, if has_seat && !is_full => match accepted {
+                    Ok((stream, address)) => lobby.seat(|seat| {
                         let local = stream.local_addr().unwrap_or(self.address).ip().to_canonical();
                         let caller = Caller {
+                            station: station.clone(),
                             address: SocketAddr::new(address.ip().to_canonical(), address.port()),
                             local: SocketAddr::new(local, self.address.port()),
-                            advertised: self.advertised.clone(),
-                            has_vip: self.listeners.len() > 1,
-                            engine: engine.clone(),
-                            registry: registry.clone(),
-                            clients: clients.clone(),
-                            stopping: stopping.subscribe(),
+                            lacks_tls: self.requires_tls,
+                            seat,
                         };
-                        connections.spawn(serve_one(stream, caller, self.identity.clone()));
-                    }
+                        connections.spawn(serve_one(stream, caller, self.identity.clone(), routes.clone()))
+                    }),
                     Err(cause) => {
                         tracing::warn!("can't accept a connection: {cause}");
                         sleep(ACCEPT_RETRY).await;
@@ -179,24 +186,63 @@ async fn listen(candidates: &[SocketAddr], address: &str) -> Result<TcpListener>
     })
 }
 
-/// The first byte tells the protocols apart. A RocketMQ frame starts with a length of at most 16 MiB.
-async fn serve_one(stream: TcpStream, mut caller: Caller, identity: Option<Identity>) {
+async fn serve_one(stream: TcpStream, caller: Caller, identity: Option<Identity>, routes: Router) {
     let (_, mut first) = (stream.set_nodelay(true), [0]);
-    let peeked = tokio::select! {
-        peeked = timeout(HELLO_PATIENCE, stream.peek(&mut first)) => peeked,
-        _ = caller.stopping.changed() => return,
+    tokio::select! {
+        peeked = stream.peek(&mut first) => if !peeked.is_ok_and(|count| count == 1) { return },
+        () = caller.station.stopped() => return,
+    }
+    let Some(Identity(config)) = identity.filter(|_| first == [TLS_HANDSHAKE]) else {
+        return speak(first[0], stream, TcpStream::into_split, caller, routes).await;
     };
-    let Ok(Ok(1)) = peeked else { return };
-    match first[0] {
-        0 | 1 => remoting::serve(stream, caller).await,
-        b'A'..=b'X' => http::serve(stream, caller).await,
-        TLS_HANDSHAKE if let Some(Identity(config)) = identity => {
-            if let Ok(Ok(stream)) =
-                timeout(HELLO_PATIENCE, TlsAcceptor::from(config).accept(stream)).await
-            {
-                http::serve(stream, caller).await;
-            }
-        }
-        _ => native::serve(stream, caller).await,
+    // Boxed, or every plain connection would have room for it.
+    Box::pin(async {
+        let mut stream =
+            BufReader::with_capacity(1, TlsAcceptor::from(config).accept(stream).await.ok()?);
+        let first = *stream.fill_buf().await.ok()?.first()?;
+        speak(first, stream, tokio::io::split, Caller { lacks_tls: false, ..caller }, routes).await;
+        Some(())
+    })
+    .await;
+}
+
+/// The first byte tells the protocols apart. A RocketMQ frame starts with a length of at most 16 MiB.
+async fn speak<S, R, W>(
+    first: u8,
+    stream: S,
+    split: impl FnOnce(S) -> (R, W),
+    caller: Caller,
+    routes: Router,
+) where
+    S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    R: AsyncRead + Unpin,
+    W: AsyncWrite + Unpin,
+{
+    let protocol = match first {
+        0 | 1 => Protocol::Remoting,
+        b'A'..=b'X' => Protocol::Http,
+        _ => Protocol::Native,
+    };
+    let _counted = Counted::new(caller.station.clone(), protocol);
+    match protocol {
+        Protocol::Remoting => Box::pin(remoting::serve(split(stream), caller)).await,
+        Protocol::Http => Box::pin(http::serve(stream, caller, routes)).await,
+        Protocol::Native => Box::pin(native::serve(split(stream), caller)).await,
+    }
+}
+
+/// Counts a connection for as long as it lives.
+struct Counted(Arc<Station>, Protocol);
+
+impl Counted {
+    fn new(station: Arc<Station>, protocol: Protocol) -> Self {
+        station.connections[protocol as usize].fetch_add(1, Ordering::Relaxed);
+        Self(station, protocol)
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.connections[self.1 as usize].fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -1,45 +1,57 @@
 //! One connection of the native protocol: frames to calls, and answers to frames.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt};
+use minicbor::Decode;
 use tokio::{
-    net::{
-        TcpStream,
-        tcp::{OwnedReadHalf, OwnedWriteHalf},
-    },
-    sync::watch,
-    time::timeout,
+    io::{AsyncRead, AsyncWrite},
+    time::{self, Instant, MissedTickBehavior, timeout},
 };
 use yizhan_core::{
     Batch, Error, ErrorKind, Result,
-    operation::{Answer, Call, Reply},
+    operation::{Answer, Call, KeyCall, Reply, Request},
 };
-use yizhan_engine::{Answers, Connection, Engine};
-use yizhan_wire::{Frame, FrameReader, FrameWriter, Hello, NO_CALL, VERSION};
+use yizhan_engine::{Answers, Connection};
+use yizhan_wire::{Frame, FrameReader, FrameWriter, Hello, NO_CALL, Proof, VERSION, signature};
 
 use crate::{
     flow::{
-        HANG_UP_PATIENCE, HELLO_PATIENCE, TURN_BYTES, UNANSWERED_BYTES, UNANSWERED_CALLS,
+        Claim, HANG_UP_PATIENCE, TICK, TURN_BYTES, UNANSWERED_BYTES, UNANSWERED_CALLS,
         UNWRITTEN_BYTES,
     },
-    listener::Caller,
+    keys::Key,
+    station::{Caller, Station},
 };
 
+/// The most in a frame from a client that has yet to say who it is.
+const HELLO_BYTES: usize = 4096;
+/// A connection is closed within twice this of its last call. The SDK opens another.
+const IDLE: Duration = Duration::from_secs(30 * 60);
+/// A client that has ended its own key gets this long to leave by itself.
+const LEAVE: Duration = Duration::from_secs(1);
+
 /// Serves one client, until it leaves or the server stops.
-pub(crate) async fn serve(stream: TcpStream, caller: Caller) {
-    let Caller { address: peer, engine, mut stopping, .. } = caller;
-    let (reader, writer) = stream.into_split();
-    let (reader, writer) = (FrameReader::new(reader), FrameWriter::new(writer));
-    let mut client = Client { reader, writer, unanswered: Unanswered::default(), turn_bytes: 0 };
+pub(crate) async fn serve(
+    (reader, writer): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
+    caller: Caller,
+) {
+    let (peer, station) = (caller.address, &caller.station);
+    let mut client = Client {
+        reader: FrameReader::new(reader),
+        writer: FrameWriter::new(writer),
+        claim: station.budget.claim(),
+        unanswered: Unanswered::default(),
+        key_calls: Vec::new(),
+        turn_bytes: 0,
+    };
     let greeted = tokio::select! {
-        greeted = timeout(HELLO_PATIENCE, client.greet(&engine)) => greeted,
-        _ = stopping.changed() => return,
+        greeted = client.greet(&caller) => greeted,
+        () = station.stopped() => return,
     };
     let outcome = match greeted {
-        Ok(Ok((connection, answers))) => client.converse(connection, answers, stopping).await,
-        Ok(Err(refusal)) => Err(refusal),
-        Err(_) => return,
+        Ok((key, ends)) => client.converse(station, &key, ends).await,
+        Err(refusal) => Err(refusal),
     };
     if let Err(refusal) = outcome {
         if refusal.kind() != ErrorKind::Unavailable {
@@ -50,10 +62,13 @@ pub(crate) async fn serve(stream: TcpStream, caller: Caller) {
     let _ = timeout(HANG_UP_PATIENCE, client.hang_up()).await;
 }
 
-struct Client {
-    reader: FrameReader<OwnedReadHalf>,
-    writer: FrameWriter<OwnedWriteHalf>,
+struct Client<R, W> {
+    reader: FrameReader<R>,
+    writer: FrameWriter<W>,
+    claim: Claim,
     unanswered: Unanswered,
+    /// Those that the server answers itself, by number.
+    key_calls: Vec<(u64, KeyCall)>,
     turn_bytes: usize,
 }
 
@@ -66,74 +81,118 @@ struct Unanswered {
     changes: BTreeMap<u64, usize>,
 }
 
-impl Client {
-    async fn greet(&mut self, engine: &Engine) -> Result<(Connection, Answers)> {
-        let Hello { version, session } = self.reader.read().await?.head;
+impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Client<R, W> {
+    async fn greet(&mut self, caller: &Caller) -> Result<(Arc<Key>, (Connection, Answers))> {
+        let Hello { version, session, key: name } = self.read_small().await?;
         if version != VERSION {
             let message = format!(
                 "the client speaks protocol {version} and the server {VERSION}; upgrade the older"
             );
             return Err(Error::new(ErrorKind::Protocol, message));
         }
-        let ends = engine.connect(Some(session))?;
+        caller.check_tls()?;
+        let (challenge, mut proof) = (crate::random_bytes()?, None::<Proof>);
+        if name.is_some() && caller.station.keys.are_needed() {
+            self.put(NO_CALL, Ok(Reply::Challenge(challenge)));
+            self.writer.flush().await.map_err(lost)?;
+            proof = Some(self.read_small().await?);
+        }
+        let proves = |secret: &str| {
+            proof.is_some_and(|own| signature::is_same(own.0, Proof::new(secret, &challenge).0))
+        };
+        let key = caller.identify(name.as_deref(), proves)?;
+        let (mut connection, answers) = caller.station.engine.connect(Some(session))?;
+        connection.restrict(key.pass.clone());
         self.put(NO_CALL, Ok(Reply::Done));
-        Ok(ends)
+        Ok((key, (connection, answers)))
+    }
+
+    async fn read_small<T: for<'a> Decode<'a, ()>>(&mut self) -> Result<T> {
+        loop {
+            if let Some(frame) = self.reader.take()? {
+                return Ok(frame.head);
+            } else if self.reader.announced() > HELLO_BYTES {
+                return Err(Error::new(
+                    ErrorKind::Protocol,
+                    "a hello is at most 4 KiB; send that first",
+                ));
+            }
+            self.reader.fill().await.map_err(lost)?;
+        }
     }
 
     /// An error is one that the client should be told.
     async fn converse(
         &mut self,
-        connection: Connection,
-        mut answers: Answers,
-        mut stopping: watch::Receiver<()>,
+        station: &Station,
+        key: &Key,
+        (connection, mut answers): (Connection, Answers),
     ) -> Result<()> {
-        let mut stopped = std::pin::pin!(stopping.changed());
-        let mut open = true;
+        let (mut stopped, mut revoked) = (pin!(station.stopped()), key.ended().boxed());
+        let (mut ticks, mut idle) =
+            (time::interval(TICK), time::interval_at(Instant::now() + IDLE, IDLE));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut open, mut has_heard, mut outcome) = (true, false, Ok(()));
         self.submit_calls(&connection)?;
         while open || !self.unanswered.changes.is_empty() {
+            for (number, call) in std::mem::take(&mut self.key_calls) {
+                let answer = station.manage_keys(key, call).await;
+                self.put(number, answer);
+                revoked = key.ended().then(|refusal| time::sleep(LEAVE).map(|()| refusal)).boxed();
+            }
             if self.turn_bytes >= TURN_BYTES {
                 self.turn_bytes = 0;
                 tokio::task::yield_now().await;
             }
-            let can_answer = self.writer.unwritten() < UNWRITTEN_BYTES;
-            let can_read = open && can_answer && self.unanswered.has_room();
+            let (unread, unwritten) = (self.reader.buffered(), self.writer.unwritten());
+            let is_in_budget = self.claim.hold(unread + self.unanswered.bytes + unwritten);
+            let can_answer = unwritten < UNWRITTEN_BYTES;
+            let can_read = open && can_answer && is_in_budget && self.unanswered.has_room();
+            let awaits_client = unwritten > 0 || (unread > 0 && self.unanswered.changes.is_empty());
             tokio::select! {
                 biased;
-                written = self.writer.flush(), if self.writer.unwritten() > 0 => {
-                    if written.is_err() {
-                        break;
-                    }
-                }
+                written = self.writer.flush(), if unwritten > 0 => match written {
+                    Ok(()) => self.claim.advance(),
+                    Err(_) => break,
+                },
+                refusal = &mut revoked, if open => (open, outcome) = (false, Err(refusal)),
                 answer = answers.next(), if can_answer => {
                     let Some(answer) = answer else { break };
                     self.put_answers(answer, &mut answers);
                 }
-                _ = &mut stopped, if open => open = false,
+                () = &mut stopped, if open => open = false,
                 filled = self.reader.fill(), if can_read => match filled {
-                    Ok(()) => self.submit_calls(&connection)?,
+                    Ok(()) => has_heard |= self.submit_calls(&connection)?,
                     Err(_) => open = false,
                 },
+                _ = ticks.tick(), if awaits_client => self.claim.tick()?,
+                _ = idle.tick() => open &= std::mem::take(&mut has_heard) || self.unanswered.calls > 0,
             }
         }
-        Ok(())
+        outcome
     }
 
     /// Gives the engine all that one read brought, as one batch. Checksums and limits are checked
-    /// here, outside the engine's lock.
+    /// here, outside the engine's lock. It says whether there was any.
     ///
     /// A bad message ends the connection. Refusing only its call would leave a gap below the
     /// session's watermark, and an intact resend of it would then be confirmed and not stored.
-    fn submit_calls(&mut self, connection: &Connection) -> Result<()> {
+    fn submit_calls(&mut self, connection: &Connection) -> Result<bool> {
         let mut calls = Vec::new();
         while let Some(Frame { head, messages }) = self.reader.take::<Call>()? {
             self.turn_bytes += messages.len();
-            calls.push(Call { messages: Batch::parse(messages)?, ..head });
+            match head.request {
+                Request::Key(call) => self.key_calls.push((head.number, *call)),
+                _ => calls.push(Call { messages: Batch::parse(messages)?, ..head }),
+            }
         }
-        if !calls.is_empty() {
+        let has_any = !calls.is_empty();
+        if has_any {
+            self.claim.advance();
             calls.iter().for_each(|call| self.unanswered.add(call));
             connection.submit_and_sync(calls);
         }
-        Ok(())
+        Ok(has_any)
     }
 
     /// Queues an answer and those that are ready behind it, to leave in one write.
@@ -162,6 +221,10 @@ impl Client {
         self.writer.finish().await?;
         tokio::io::copy(&mut self.reader.into_inner(), &mut tokio::io::sink()).await
     }
+}
+
+fn lost(cause: std::io::Error) -> Error {
+    Error::new(ErrorKind::Unavailable, cause.to_string())
 }
 
 impl Unanswered {

@@ -1,12 +1,6 @@
 //! The server's certificate. RocketMQ 5's Java and Go clients use TLS by default, and trust any.
 
-use std::{
-    fs::{self, File},
-    io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
-    path::Path,
-    sync::Arc,
-};
+use std::{fs, io, path::Path, sync::Arc};
 
 use tokio_rustls::rustls::{
     ServerConfig,
@@ -18,25 +12,41 @@ use yizhan_core::{Error, Result};
 type Fault = Box<dyn std::error::Error>;
 
 /// A private key and its certificates.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Identity(pub(crate) Arc<ServerConfig>);
 
+impl std::fmt::Debug for Identity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Identity(..)")
+    }
+}
+
 impl Identity {
+    /// Reads a chain of certificates and its private key, from PEM files. They can be the same file.
+    pub fn from_files(certificates: &Path, key: &Path) -> Result<Self> {
+        let load = || Self::from_pem(&fs::read(certificates)?, &fs::read(key)?);
+        load().map_err(|cause| {
+            let (certificates, key) = (certificates.display(), key.display());
+            Error::invalid(format!("can't use {certificates} with {key}: {cause}; give a certificate and its key as PEM"))
+        })
+    }
+
     /// Reads a PEM file that has both. If there is none, it makes a self-signed one there.
     pub fn kept_in(path: &Path) -> Result<Self> {
         let load = || match fs::read(path) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
                 let pem = self_signed()?;
                 // A server on a full disk must still start, so that its messages can be consumed.
-                if let Err(cause) = save(path, &pem) {
+                if let Err(cause) = crate::private_file::save(path, pem.as_bytes()) {
                     tracing::warn!(
                         "can't save {}, so the next start makes another: {cause}",
                         path.display()
                     );
                 }
-                Self::from_pem(pem.as_bytes())
+                Self::from_pem(pem.as_bytes(), pem.as_bytes())
             }
-            other => Self::from_pem(&other?),
+            Ok(pem) => Self::from_pem(&pem, &pem),
+            Err(cause) => Err(cause.into()),
         };
         load().map_err(|cause| {
             let advice = "put a private key and its certificates there as PEM, or remove it";
@@ -44,8 +54,8 @@ impl Identity {
         })
     }
 
-    fn from_pem(pem: &[u8]) -> Result<Self, Fault> {
-        let chain = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>()?;
+    fn from_pem(certificates: &[u8], key: &[u8]) -> Result<Self, Fault> {
+        let chain = CertificateDer::pem_slice_iter(certificates).collect::<Result<_, _>>()?;
         #[expect(
             deprecated,
             reason = "the other provider, which is post-quantum, builds all of AWS-LC"
@@ -53,7 +63,10 @@ impl Identity {
         let mut config = ServerConfig::builder_with_provider(ring::default_provider().into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
-            .with_single_cert(chain, PrivateKeyDer::from_pem_slice(pem)?)?;
+            .with_single_cert(
+                chain,
+                PrivateKeyDer::from_pem_slice(key).map_err(|_| "there is no private key")?,
+            )?;
         config.alpn_protocols = vec!["h2".into(), "http/1.1".into()];
         Ok(Self(config.into()))
     }
@@ -63,13 +76,4 @@ fn self_signed() -> Result<String, Fault> {
     let made =
         rcgen::generate_simple_self_signed(["localhost", "127.0.0.1", "::1"].map(String::from))?;
     Ok(made.signing_key.serialize_pem() + &made.cert.pem())
-}
-
-fn save(path: &Path, pem: &str) -> io::Result<()> {
-    let draft = path.with_extension("draft");
-    let mut file =
-        File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    file.write_all(pem.as_bytes())?;
-    file.sync_all()?;
-    fs::rename(draft, path)
 }

@@ -23,6 +23,11 @@ const IDLE_BUFFER_BYTES: usize = 2 << 20;
 /// Messages smaller than this are copied in among the heads. Larger ones are written in place.
 const COPY_BELOW_BYTES: usize = 8 << 10;
 
+/// How much to set aside for the rest of a frame. A peer that only announces a large one gets little.
+pub fn room_for(missing: usize, received_so_far: usize) -> usize {
+    missing.min(received_so_far.saturating_mul(8))
+}
+
 /// A decoded head, and the messages after it, which are not yet checked.
 pub struct Frame<T> {
     /// A hello, a call or an answer.
@@ -38,12 +43,23 @@ pub struct FrameReader<R> {
     magic_seen: bool,
     /// The size of the frame in progress, once that is known.
     frame_bytes: usize,
+    received: usize,
 }
 
 impl<R: AsyncRead + Unpin> FrameReader<R> {
     /// Reads from the start of a connection.
     pub fn new(stream: R) -> Self {
-        Self { stream, buffer: BytesMut::new(), magic_seen: false, frame_bytes: 0 }
+        Self { stream, buffer: BytesMut::new(), magic_seen: false, frame_bytes: 0, received: 0 }
+    }
+
+    /// The bytes that have been read, and not taken.
+    pub fn buffered(&self) -> usize {
+        self.buffer.len()
+    }
+
+    /// The size of the frame in progress, or 0 until that is known.
+    pub fn announced(&self) -> usize {
+        self.frame_bytes
     }
 
     /// Reads once. The end of the stream is an error. Cancelling it loses nothing.
@@ -52,12 +68,17 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
             self.buffer = BytesMut::new();
         }
         let missing = self.frame_bytes.saturating_sub(self.buffer.len());
-        if self.buffer.capacity() - self.buffer.len() < missing.max(READ_AHEAD_BYTES / 4) {
-            self.buffer.reserve(missing + READ_AHEAD_BYTES);
+        let (spare, room) =
+            (self.buffer.capacity() - self.buffer.len(), room_for(missing, self.received));
+        if spare < READ_AHEAD_BYTES / 4 || (spare < room && room == missing) {
+            self.buffer.reserve(room + READ_AHEAD_BYTES);
         }
         match self.stream.read_buf(&mut self.buffer).await? {
             0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed")),
-            _ => Ok(()),
+            read => {
+                self.received = self.received.saturating_add(read);
+                Ok(())
+            }
         }
     }
 
@@ -114,12 +135,20 @@ pub struct FrameWriter<W> {
     earlier: VecDeque<Bytes>,
     latest: BytesMut,
     unwritten: usize,
+    /// Whether TLS may be holding some of what was written.
+    is_unflushed: bool,
 }
 
 impl<W: AsyncWrite + Unpin> FrameWriter<W> {
     /// Writes from the start of a connection.
     pub fn new(stream: W) -> Self {
-        Self { stream, earlier: VecDeque::new(), latest: MAGIC[..].into(), unwritten: MAGIC.len() }
+        Self {
+            stream,
+            earlier: VecDeque::new(),
+            latest: MAGIC[..].into(),
+            unwritten: MAGIC.len(),
+            is_unflushed: false,
+        }
     }
 
     /// Queues a frame, unless it is past the limit.
@@ -140,7 +169,7 @@ impl<W: AsyncWrite + Unpin> FrameWriter<W> {
 
     /// The bytes that are queued.
     pub fn unwritten(&self) -> usize {
-        self.unwritten
+        self.unwritten.max(self.is_unflushed.into())
     }
 
     /// Writes all that is queued. Cancelling it loses nothing.
@@ -154,6 +183,10 @@ impl<W: AsyncWrite + Unpin> FrameWriter<W> {
                 written => self.advance(written),
             }
         }
+        if self.is_unflushed {
+            self.stream.flush().await?;
+            self.is_unflushed = false;
+        }
         Ok(())
     }
 
@@ -164,7 +197,7 @@ impl<W: AsyncWrite + Unpin> FrameWriter<W> {
     }
 
     fn advance(&mut self, mut written: usize) {
-        self.unwritten -= written;
+        (self.unwritten, self.is_unflushed) = (self.unwritten - written, true);
         while let Some(chunk) = self.earlier.pop_front_if(|chunk| chunk.len() <= written) {
             written -= chunk.len();
         }

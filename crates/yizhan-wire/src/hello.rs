@@ -21,4 +21,18 @@ pub struct Hello {
     /// The same on each of the client's connections.
     #[n(1)]
     pub session: SessionId,
+    /// The name of its access key. A server that has keys then answers with a challenge.
+    #[n(2)]
+    pub key: Option<String>,
+}
+
+/// The client's second frame, if it has been given a challenge. It is answered as the hello was.
+#[derive(Encode, Decode)]
+pub struct Proof(#[cbor(n(0), with = "minicbor::bytes")] pub [u8; 32]);
+
+impl Proof {
+    /// Signs a challenge.
+    pub fn new(secret: &str, challenge: &[u8]) -> Self {
+        Self(crate::signature::ours(secret, "hello", challenge))
+    }
 }

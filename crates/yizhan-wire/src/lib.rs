@@ -2,6 +2,8 @@
 //!
 //! `docs/protocol.md` describes it for other implementers.
 
+#[cfg(feature = "ezviz")]
+pub mod ezviz;
 mod frame;
 #[cfg(feature = "rocketmq")]
 pub mod grpc;
@@ -10,9 +12,10 @@ mod hello;
 pub mod remoting;
 #[cfg(feature = "rocketmq")]
 pub mod rocketmq;
+pub mod signature;
 
-pub use frame::{Frame, FrameReader, FrameWriter};
-pub use hello::{DEFAULT_PORT, Hello, MAGIC, VERSION};
+pub use frame::{Frame, FrameReader, FrameWriter, room_for};
+pub use hello::{DEFAULT_PORT, Hello, MAGIC, Proof, VERSION};
 
 /// The number of an answer that belongs to no call: it says why the server is hanging up.
 pub const NO_CALL: u64 = 0;

@@ -13,13 +13,15 @@ use crate::backend::classic::Classic;
 use crate::backend::cluster::Cluster;
 #[cfg(feature = "embedded")]
 use crate::backend::embedded::Embedded;
+#[cfg(feature = "ezviz")]
+use crate::backend::ezviz::Ezviz;
 #[cfg(feature = "remote")]
 use crate::backend::remote::Remote;
 use crate::{
     Capability, Consumer, ProducerBuilder,
     admin::{Admin, Explanation},
     backend::{AccessKey, Backend},
-    link::{Link, unexpected_reply},
+    link::Link,
 };
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -201,7 +203,7 @@ impl Client {
     async fn change(&self, command: Command) -> Result<u64> {
         match self.link.ask(Request::Command(command)).await? {
             (Reply::Changed(count), _) => Ok(count),
-            _ => Err(unexpected_reply()),
+            _ => Err(Reply::unexpected()),
         }
     }
 }
@@ -219,7 +221,8 @@ impl ClientBuilder {
         Self { name: Some(name.into()), ..self }
     }
 
-    /// The access key to sign with on RocketMQ, unless the URL has one.
+    /// The access key, unless the URL has one. With neither, it is that in `YIZHAN_ACCESS_KEY` and
+    /// `YIZHAN_SECRET`, except on `ezviz://`.
     pub fn access_key(self, name: impl Into<String>, secret: impl Into<String>) -> Self {
         Self { key: Some(AccessKey { name: name.into(), secret: secret.into() }), ..self }
     }
@@ -252,19 +255,24 @@ impl ClientBuilder {
             }
             #[cfg(feature = "remote")]
             Some(("yizhan", rest)) if let Some(rest) = rest.strip_prefix("//") => {
-                self.open(Remote::new(rest, self.timeout)?).await
+                self.open(Remote::new(rest, self.key()?, self.timeout)?).await
             }
             #[cfg(feature = "rocketmq")]
             Some(("rocketmq", rest)) if let Some(rest) = rest.strip_prefix("//") => {
-                self.open(Cluster::new(rest, self.key.clone(), self.timeout)?).await
+                self.open(Cluster::new(rest, self.key()?, self.timeout)?).await
             }
             #[cfg(feature = "rocketmq4")]
             Some(("rocketmq4", rest)) if let Some(rest) = rest.strip_prefix("//") => {
-                self.open(Classic::new(rest, self.key.clone(), self.timeout)?).await
+                self.open(Classic::new(rest, self.key()?, self.timeout)?).await
+            }
+            #[cfg(feature = "ezviz")]
+            Some(("ezviz", rest)) if let Some(rest) = rest.strip_prefix("//") => {
+                let clock = self.clock.clone().map(Into::into).unwrap_or_default();
+                self.open(Ezviz::open(rest, self.key.clone(), clock).await?).await
             }
             // The URL is not repeated, since it may hold a secret.
             _ => Err(Error::invalid(
-                "the URL is not file:PATH, memory:, yizhan://HOST, rocketmq://HOST or rocketmq4://HOST, or its feature is off",
+                "the URL is not file:PATH, memory:, yizhan://HOST, rocketmq://HOST, rocketmq4://HOST or ezviz://HOST, or its feature is off",
             )),
         }
     }
@@ -274,6 +282,11 @@ impl ClientBuilder {
     #[cfg(feature = "embedded")]
     pub async fn attach(self, engine: yizhan_engine::Engine) -> Result<Client> {
         self.open(Embedded::borrow(engine)).await
+    }
+
+    #[cfg(feature = "remote")]
+    fn key(&self) -> Result<Option<AccessKey>> {
+        self.key.clone().map_or_else(AccessKey::from_environment, |key| Ok(Some(key)))
     }
 
     #[cfg(feature = "embedded")]

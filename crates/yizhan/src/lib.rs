@@ -10,6 +10,7 @@
 //! | `yizhan://host:9876` | a `yizhan serve` | `remote` |
 //! | `rocketmq://host:8081` | an Apache RocketMQ 5 cluster, which lacks each [`Capability`] | `rocketmq` |
 //! | `rocketmq4://host:9876` | RocketMQ 4 or 5 by its classic protocol, for sends alone | `rocketmq4` |
+//! | `ezviz://key:secret@host` | EZVIZ's platform, pulled into a local engine, for consuming alone | `ezviz` |
 //!
 //! Queues can also be declared in files: see `wiring`. To send inside a database transaction, see
 //! `database`. A program with no async runtime uses [`blocking`].
@@ -72,7 +73,7 @@ pub use consumer::{
 pub use transaction::{Decision, HalfMessage, Prepared, Producer, ProducerBuilder};
 pub use yizhan_core::{
     ClientName, Due, Envelope, Error, ErrorKind, Filter, GroupName, Message, MessageId, OnDead,
-    OrderBy, Result, Timestamp, TopicName, limits, notation,
+    OrderBy, Result, Timestamp, TopicName, json, limits, notation,
     operation::{FilterConflict, RewindTo, Which},
 };
 #[cfg(feature = "embedded")]

@@ -29,8 +29,9 @@ final class Consumers {
 
     @SuppressWarnings("deprecation")
     Line push(Line command) throws Exception {
-        DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(command.get("group"));
+        DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(Main.signer());
         String name = command.get("name", command.get("group"));
+        consumer.setConsumerGroup(command.get("group"));
         consumer.setInstanceName(command.get("instance", name));
         consumer.setNamespace(command.get("namespace"));
         consumer.setVipChannelEnabled(command.has("vip"));

@@ -26,7 +26,7 @@ final class Producers implements TransactionListener {
         if (command.has("trace")) {
             producer = new DefaultMQProducer(command.get("group"), true, command.get("trace"));
         } else {
-            TransactionMQProducer transactional = new TransactionMQProducer(command.get("group"));
+            TransactionMQProducer transactional = new TransactionMQProducer(command.get("group"), Main.signer());
             transactional.setTransactionListener(this);
             producer = transactional;
         }

@@ -7,6 +7,7 @@ import java.util.HashMap;
 import java.util.Map;
 import org.apache.rocketmq.client.apis.ClientConfiguration;
 import org.apache.rocketmq.client.apis.ClientServiceProvider;
+import org.apache.rocketmq.client.apis.StaticSessionCredentialsProvider;
 import org.apache.rocketmq.client.apis.consumer.ConsumeResult;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
 import org.apache.rocketmq.client.apis.consumer.FilterExpressionType;
@@ -24,6 +25,7 @@ public final class Main {
     private final ClientServiceProvider provider = ClientServiceProvider.loadService();
     // The machine may be busy with other tests.
     private final ClientConfiguration settings = ClientConfiguration.newBuilder()
+        .setCredentialProvider(new StaticSessionCredentialsProvider("key", System.getenv().getOrDefault("SECRET", "-")))
         .setEndpoints(System.getenv("NAMESRV_ADDR")).setRequestTimeout(Duration.ofSeconds(20)).build();
     private final Map<String, MessageView> held = new HashMap<>();
     private Producer producer;

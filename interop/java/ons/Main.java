@@ -47,7 +47,7 @@ public final class Main {
         Properties settings = new Properties();
         settings.put(role, id);
         settings.put(PropertyKeyConst.AccessKey, "key");
-        settings.put(PropertyKeyConst.SecretKey, "secret");
+        settings.put(PropertyKeyConst.SecretKey, System.getenv().getOrDefault("SECRET", "-"));
         settings.put(PropertyKeyConst.SendMsgTimeoutMillis, "20000");
         return settings;
     }

@@ -22,7 +22,7 @@ const LINE_PERIOD: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The source: yizhan://, file:, rocketmq4://NAME_SERVER for RocketMQ 4 or 5, or rocketmq://PROXY
+    /// The source: yizhan://, file:, rocketmq4://NAME_SERVER for RocketMQ 4 or 5, rocketmq://PROXY, or ezviz://
     #[arg(long, value_name = "URL", env = "YIZHAN_FROM", hide_env_values = true)]
     from: String,
     /// The target, in the same forms

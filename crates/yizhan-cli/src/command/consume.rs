@@ -15,12 +15,7 @@ use yizhan::{
     Acker, Client, Consumer, Delivery, Receiver, RewindTo, limits, notation::parse_duration,
 };
 
-use crate::{
-    exec,
-    output::{self, MessageJson},
-    signals::StopSignals,
-    time::parse_place,
-};
+use crate::{exec, output, signals::StopSignals, time::parse_place};
 
 /// The most messages in one write to standard output. A reader that takes longer than `SLOW_WRITE`
 /// gets fewer, which leaves the backlog to the other members.
@@ -112,7 +107,7 @@ impl Work<'_> {
             text.clear();
             for (delivery, _) in &batch {
                 if json {
-                    output::json_line(&mut text, &MessageJson::from(delivery))?;
+                    output::json_line(&mut text, &delivery.as_json())?;
                 } else {
                     text.extend_from_slice(delivery.body());
                     text.push(b'\n');

@@ -13,10 +13,7 @@ use yizhan::{
     admin::{Admin, StoredMessage},
 };
 
-use crate::{
-    output::{self, MessageJson},
-    prompt::Consent,
-};
+use crate::{output, prompt::Consent};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -61,7 +58,7 @@ pub async fn run(command: Command, admin: &Admin, json: bool) -> Result<()> {
         Command::List(selector) => {
             let mut out = io::BufWriter::new(io::stdout());
             let listed = selector.each(admin, |letter| match json {
-                true => output::json_line(&mut out, &MessageJson::from(&letter)),
+                true => output::json_line(&mut out, &yizhan::json::Stored::from(&letter)),
                 false => describe(&mut out, &letter),
             });
             listed.await.and(out.flush().map_err(Into::into))
@@ -95,11 +92,7 @@ impl Selector {
     }
 
     fn admits(&self, letter: &StoredMessage) -> bool {
-        let mut keys = letter.message.iter().flat_map(|message| message.keys());
-        let last_error = letter.failures.last().map_or("", |failure| failure.reason.as_str());
-        self.topic.as_ref().is_none_or(|topic| letter.position.topic.as_str() == topic)
-            && self.key.as_ref().is_none_or(|wanted| keys.any(|key| key == wanted))
-            && self.error.as_ref().is_none_or(|text| last_error.contains(text))
+        letter.matches(self.topic.as_deref(), self.key.as_deref(), self.error.as_deref())
     }
 }
 

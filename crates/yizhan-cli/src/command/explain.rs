@@ -12,20 +12,12 @@ use yizhan::{
     admin::{Explanation, GroupState, Removal, Stage},
 };
 
-use crate::output::{self, Content, inert};
+use crate::output::{self, inert};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A message's id, one of its business keys, or its order key
     id_or_key: String,
-}
-
-#[derive(serde::Serialize)]
-struct Json<'a> {
-    #[serde(flatten)]
-    content: Option<Content<'a>>,
-    #[serde(flatten)]
-    story: serde_json::Value,
 }
 
 pub async fn run(Arguments { id_or_key }: Arguments, mq: &Client, json: bool) -> Result<()> {
@@ -43,7 +35,7 @@ pub async fn run(Arguments { id_or_key }: Arguments, mq: &Client, json: bool) ->
     let mut out = io::BufWriter::new(io::stdout());
     for explanation in &explanations {
         match json {
-            true => output::json_line(&mut out, &as_json(explanation)?)?,
+            true => output::json_line(&mut out, &yizhan::json::Explained::from(explanation))?,
             false => describe(&mut out, explanation)?,
         }
     }
@@ -51,17 +43,6 @@ pub async fn run(Arguments { id_or_key }: Arguments, mq: &Client, json: bool) ->
         output::note(format_args!("there may be more than these {}", explanations.len()));
     }
     Ok(out.flush()?)
-}
-
-fn as_json(explanation: &Explanation) -> Result<Json<'_>> {
-    let mut story = serde_json::to_value(&explanation.story)?;
-    for (at, group) in explanation.story.groups.iter().enumerate() {
-        if let GroupState::Behind { sequence } = group.state {
-            story["groups"][at]["behind_id"] =
-                serde_json::to_value(explanation.ahead.get(&sequence))?;
-        }
-    }
-    Ok(Json { content: explanation.message.as_ref().map(Content::from), story })
 }
 
 fn describe(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> {

@@ -88,7 +88,7 @@ pub struct Settings {
     from: Option<RewindTo>,
 }
 
-fn one_of<T: Choice + Send + Sync>() -> impl TypedValueParser<Value = T> {
+pub fn one_of<T: Choice + Send + Sync>() -> impl TypedValueParser<Value = T> {
     let words = PossibleValuesParser::new(T::WORDS.iter().map(|(word, _)| word));
     words.try_map(|word| T::from_word(&word))
 }

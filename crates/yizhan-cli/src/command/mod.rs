@@ -9,6 +9,7 @@ pub mod consume;
 pub mod dead;
 pub mod explain;
 pub mod group;
+pub mod key;
 pub mod relay;
 pub mod repair;
 pub mod run;

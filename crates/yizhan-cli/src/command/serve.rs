@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Deserialize;
+use yizhan::{limits::FRAME, notation::parse_size};
 use yizhan_engine::{Engine, Opening, disk::FileDisk};
-use yizhan_server::{Access, Identity, Server};
+use yizhan_server::{Access, Identity, Keys, Limits, Server};
 
 use crate::signals::StopSignals;
 
@@ -40,9 +42,25 @@ struct Settings {
     /// Also listen two ports lower, where RocketMQ's Java clients before 4.5.1 dial
     #[arg(long)]
     vip: bool,
-    /// Allow an address other than loopback. Anyone who can reach it can then do everything
+    /// Allow an address other than loopback with no access key. Until there is one, anyone who can
+    /// reach it can do everything
     #[arg(long)]
     allow_anonymous: bool,
+    /// A PEM file with the server's certificate and its chain [default: a self-signed one]
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// A PEM file with that certificate's private key [default: the same file]
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// Refuse requests that come without TLS
+    #[arg(long)]
+    require_tls: bool,
+    /// The most connections at once [default: 20000]
+    #[arg(long, value_name = "N")]
+    max_connections: Option<usize>,
+    /// The memory for large requests and answers under way [default: 256MiB]
+    #[arg(long, value_name = "SIZE")]
+    max_in_flight: Option<String>,
 }
 
 pub async fn run(Arguments { settings: flags, config }: Arguments) -> Result<()> {
@@ -52,9 +70,35 @@ pub async fn run(Arguments { settings: flags, config }: Arguments) -> Result<()>
     let address = flags.listen.or(file.listen).unwrap_or(DEFAULT_ADDRESS.into());
     let anonymous = flags.allow_anonymous || file.allow_anonymous;
 
+    let (certificate, key) = (flags.tls_cert.or(file.tls_cert), flags.tls_key.or(file.tls_key));
+    ensure!(key.is_none() || certificate.is_some(), "tls-key needs its tls-cert");
+    let identity = certificate
+        .map(|own| Identity::from_files(&own, key.as_ref().unwrap_or(&own)))
+        .transpose()?;
+    let (usual, in_flight) = (Limits::default(), flags.max_in_flight.or(file.max_in_flight));
+    let limits = Limits {
+        connections: flags.max_connections.or(file.max_connections).unwrap_or(usual.connections),
+        bytes_in_flight: in_flight
+            .as_deref()
+            .map(parse_size)
+            .transpose()?
+            .map_or(usual.bytes_in_flight, |size| size as usize),
+    };
+    ensure!(limits.bytes_in_flight >= 2 * FRAME.max, "max-in-flight must be at least 32MiB");
+    // The usual limit of 1,024 open files is only for programs that can't handle more.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+
     // The address first, so that a refusal leaves no data directory behind.
-    let access = if anonymous { Access::Anonymous } else { Access::LoopbackOnly };
-    let mut server = Server::bind(&address, access).await?;
+    let access = match anonymous {
+        true => Access::Anonymous,
+        false if Keys::kept_in(&data_dir)?.are_needed() => Access::KeysOnly,
+        false => Access::LoopbackOnly,
+    };
+    let mut server = Server::bind(&address, access).await?.with_limits(limits);
+    if flags.require_tls || file.require_tls {
+        server = server.requiring_tls();
+    }
     if let Some(advertised) = flags.advertise.or(file.advertise) {
         server = server.advertise(&advertised).await?;
     }
@@ -62,7 +106,8 @@ pub async fn run(Arguments { settings: flags, config }: Arguments) -> Result<()>
         server = server.with_vip().await?;
     }
     let engine = Engine::open(FileDisk::open(&data_dir)?, Opening::Server)?;
-    let server = server.with_tls(Identity::kept_in(&data_dir.join("tls.pem"))?);
+    let server =
+        server.with_tls(identity.map_or_else(|| Identity::kept_in(&data_dir.join("tls.pem")), Ok)?);
     let mut signals = StopSignals::catch()?;
     tracing::info!("{READY}yizhan://{} with data in {}", server.address(), data_dir.display());
 
@@ -75,6 +120,11 @@ pub async fn run(Arguments { settings: flags, config }: Arguments) -> Result<()>
 fn read_settings(path: &Path) -> Result<Settings> {
     let mut settings: Settings = toml::from_str(&std::fs::read_to_string(path)?)?;
     // Or the same file would lead to different data, depending on where the server was started.
-    settings.data_dir = settings.data_dir.map(|dir| path.parent().unwrap_or(path).join(dir));
+    for own in [&mut settings.data_dir, &mut settings.tls_cert, &mut settings.tls_key]
+        .into_iter()
+        .flatten()
+    {
+        *own = path.parent().unwrap_or(path).join(&own);
+    }
     Ok(settings)
 }

@@ -12,10 +12,7 @@ use yizhan::{
     notation::{parse_duration, parse_limit, parse_size, show_duration, show_size},
 };
 
-use crate::{
-    output::{self, MessageJson},
-    prompt::Consent,
-};
+use crate::{output, prompt::Consent};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -120,7 +117,7 @@ async fn peek(admin: &Admin, topic: &str, from: Sequence, max: usize, json: bool
     let mut messages = admin.peek(topic, from).take(max);
     while let Some(stored) = messages.try_next().await? {
         match &stored.message {
-            _ if json => output::json_line(&mut out, &MessageJson::from(&stored))?,
+            _ if json => output::json_line(&mut out, &yizhan::json::Stored::from(&stored))?,
             Some(message) => out.write_all(message.body()).and_then(|()| writeln!(out))?,
             None => output::note(format_args!("message {} is damaged", stored.position.sequence)),
         }

@@ -1,6 +1,5 @@
 //! How things are printed: data on standard output, and notes on standard error.
 
-mod json;
 mod prose;
 
 use std::{
@@ -10,7 +9,6 @@ use std::{
 
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
-pub use json::{Content, MessageJson};
 pub use prose::{describe_failures, describe_message, print_unreleased};
 use serde::Serialize;
 

@@ -8,7 +8,7 @@ use yizhan::{
     admin::{Failure, Listing, UnreleasedMessage},
 };
 
-use super::{MessageJson, inert, json_line};
+use super::{inert, json_line};
 
 /// How much of a body is shown.
 const PREVIEW_BYTES: usize = 200;
@@ -58,7 +58,7 @@ pub async fn print_unreleased(
     let mut out = io::BufWriter::new(io::stdout());
     while let Some(waiting) = list.try_next().await? {
         if json {
-            json_line(&mut out, &MessageJson::from(&waiting))?;
+            json_line(&mut out, &yizhan::json::Unreleased::from(&waiting))?;
             continue;
         }
         describe_message(&mut out, waiting.message.as_ref(), &waiting.topic, waiting.stored_at)?;

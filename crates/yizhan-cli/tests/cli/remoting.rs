@@ -5,37 +5,13 @@ use std::{
     net::TcpStream,
 };
 
-use bytes::BytesMut;
 use serde_json::{Value, json};
 use yizhan_wire::remoting::{Format, Packet, code};
 
+use crate::callers::Remoting as Caller;
 use crate::server::{Running, Server, run, serve, start};
 
-struct Caller(TcpStream, BytesMut);
-
 impl Caller {
-    fn to(address: &str) -> Self {
-        Self(TcpStream::connect(address).unwrap(), BytesMut::new())
-    }
-
-    fn ask(&mut self, request: Packet) -> Packet {
-        let mut frame = BytesMut::new();
-        request.put(&mut frame);
-        self.0.write_all(&frame).unwrap();
-        loop {
-            match Packet::take(&mut self.1).unwrap() {
-                Some(response) if response.is_response() => return response,
-                Some(_) => {}
-                None => {
-                    let mut block = [0; 4096];
-                    let read = self.0.read(&mut block).unwrap();
-                    assert!(read > 0, "the server hung up");
-                    self.1.extend_from_slice(&block[..read]);
-                }
-            }
-        }
-    }
-
     fn broker_address(&mut self) -> Value {
         let route = self.ask(Packet::request(code::ROUTE, 1).with("topic", "t"));
         serde_json::from_slice::<Value>(&route.body).unwrap()["brokerDatas"][0]["brokerAddrs"]["0"]

@@ -71,7 +71,7 @@ pub fn java(profile: &str, home: &Path) -> Command {
 }
 
 impl Program {
-    /// `settings` are the JVM's system properties.
+    /// `settings` are the JVM's system properties, and `SECRET=…` is that of the access key `key`.
     pub fn start(client: Client, address: &str, settings: &[String]) -> Self {
         let home = TempDir::new().unwrap();
         let on_jvm = |profile| {
@@ -99,6 +99,11 @@ impl Program {
         if !matches!(client, Client::Ons17 | Client::Ons18) {
             command.env("NAMESRV_ADDR", address);
         }
+        command.envs(
+            settings
+                .iter()
+                .filter_map(|own| own.split_once('=').filter(|(name, _)| *name == "SECRET")),
+        );
         command
             .env("HOME", home.path())
             .stdin(Stdio::piped())

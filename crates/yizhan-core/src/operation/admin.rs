@@ -2,9 +2,10 @@
 
 use minicbor::{Decode, Encode};
 
-use super::{Handle, Place, Which};
+use super::{Handle, Place, Source, Which};
 use crate::{
     Due, Filter, GroupChange, GroupName, MessageId, Sequence, Timestamp, TopicChange, TopicName,
+    rights::Right,
 };
 
 /// A question. A list comes one page at a time, and an empty page is its end.
@@ -40,6 +41,10 @@ pub enum Query {
     /// The story of a message that was found.
     #[n(9)]
     Explain(#[n(0)] Place),
+    /// Is refused unless the access key has one of some rights on a topic, or on a group's retries.
+    /// It is for a protocol that would answer from its own memory.
+    #[n(10)]
+    May(#[n(0)] Vec<Right>, #[n(1)] Source),
 }
 
 /// A change.
@@ -96,6 +101,31 @@ pub enum Command {
     LimitTopic(#[n(0)] TopicName, #[n(1)] TopicChange),
 }
 
+impl Command {
+    /// What it does, for a log, unless it is a sender's everyday work.
+    pub fn as_administration(&self) -> Option<String> {
+        Some(match self {
+            Self::SetTopic(topic, change) => format!("set the topic {topic}: {change:?}"),
+            Self::PurgeTopic(topic) => format!("purge the topic {topic}"),
+            Self::DeleteTopic(topic) => format!("delete the topic {topic}"),
+            Self::SetGroup(group, change) => format!("set the group {group}: {change:?}"),
+            Self::Subscribe(group, topic, filter, _) => {
+                format!("subscribe {group} to {topic}: {filter:?}")
+            }
+            Self::PauseGroup(group, true) => format!("pause the group {group}"),
+            Self::PauseGroup(group, false) => format!("resume the group {group}"),
+            Self::Rewind(group, topic, to) => format!("rewind {group} in {topic} to {to:?}"),
+            Self::DeleteGroup(group) => format!("delete the group {group}"),
+            Self::Redrive(group, some) => format!("redrive {} dead letters of {group}", some.len()),
+            Self::DropDead(group, some) => format!("drop {} dead letters of {group}", some.len()),
+            Self::Cancel(topic, Which::All) => format!("cancel all timers of {topic}"),
+            Self::Reschedule(topic, Which::All, _) => format!("reschedule all timers of {topic}"),
+            Self::Declare(declaration) => format!("declare the queue {}", declaration.topic),
+            _ => return None,
+        })
+    }
+}
+
 /// A topic and the groups that read it.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub struct Declaration {
@@ -143,7 +173,8 @@ pub enum RewindTo {
 }
 
 /// Where a message is.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode, serde::Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Position {
     /// Its topic.
     #[n(0)]

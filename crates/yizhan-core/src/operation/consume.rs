@@ -53,6 +53,37 @@ pub struct Join {
     /// Whether it starts as [`Beginning::Newest`](super::Beginning::Newest) does, in place of `start`.
     #[n(12)]
     pub skips_old: bool,
+    /// Whether its filters only make subscriptions. It is then refused if one is not the group's.
+    #[n(13)]
+    pub defers: bool,
+}
+
+impl Join {
+    /// A member that shares a group's messages by leases, states no settings, and starts at the oldest.
+    pub fn new(
+        member: MemberId,
+        name: ClientName,
+        group: GroupName,
+        topics: Vec<(TopicName, Option<Filter>)>,
+        lease: Duration,
+    ) -> Self {
+        Self {
+            member,
+            name,
+            group,
+            topics,
+            settings: GroupChange::default(),
+            lease,
+            unseen_from: Receipt(0),
+            start: RewindTo::Start,
+            broadcast: false,
+            custom: false,
+            reading: None,
+            fault: None,
+            skips_old: false,
+            defers: false,
+        }
+    }
 }
 
 /// The term of one poll's leases. Their member's renewals and its leaving do not touch it, and when

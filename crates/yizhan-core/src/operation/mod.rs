@@ -8,24 +8,31 @@ mod admin;
 mod backup;
 mod bridge;
 mod consume;
+mod key;
 mod queue;
 mod report;
 mod send;
 mod story;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 pub use admin::*;
 pub use backup::*;
 pub use bridge::*;
 pub use consume::*;
+pub use key::*;
 use minicbor::{Decode, Encode};
 pub use queue::*;
 pub use report::*;
 pub use send::*;
 pub use story::*;
 
-use crate::{Batch, GroupName, MemberId, MessageId, Receipt, Result, Span, TopicName};
+use crate::{
+    Batch, Error, ErrorKind, GroupName, MemberId, MessageId, Receipt, Result, Span, TopicName,
+};
 
 /// One request from a client.
 #[derive(Clone, Debug, Encode, Decode)]
@@ -128,6 +135,9 @@ pub enum Request {
     /// Carries a topic in or out.
     #[n(12)]
     Bridge(#[n(0)] Box<BridgeCall>),
+    /// Manages access keys.
+    #[n(13)]
+    Key(#[n(0)] Box<KeyCall>),
 }
 
 impl From<BridgeCall> for Request {
@@ -151,6 +161,7 @@ impl Request {
                 QueueCall::Commit(_) | QueueCall::SendBack(_) | QueueCall::Decide(..)
             ),
             Self::Bridge(call) => call.is_change(),
+            Self::Key(call) => **call != KeyCall::List,
             _ => matches!(self, Self::Send(_) | Self::Settle(_) | Self::Command(_)),
         }
     }
@@ -232,9 +243,36 @@ pub enum Reply {
     /// A group's place.
     #[n(20)]
     Place(#[n(0)] GroupPlace),
+    /// Access keys, by name.
+    #[n(21)]
+    Keys(#[n(0)] Vec<KeyReport>),
+    /// For a hello that names a key: what the client must sign.
+    #[n(22)]
+    Challenge(#[cbor(n(0), with = "minicbor::bytes")] [u8; 16]),
 }
 
 impl Reply {
+    /// The error for a reply that does not fit its request.
+    pub fn unexpected() -> Error {
+        Error::outcome_unknown("the broker gave an answer that does not fit the request")
+    }
+
+    /// What a redrive or a drop has done with each of the dead letters that it was given.
+    pub fn for_each_letter<'a>(
+        self,
+        letters: impl IntoIterator<Item = &'a Position>,
+    ) -> impl Iterator<Item = Result<()>> {
+        let not_dead = if let Self::NotDead(some) = self {
+            BTreeSet::from_iter(some)
+        } else {
+            BTreeSet::new()
+        };
+        let gone = || Error::new(ErrorKind::NotFound, "it is not, or no longer, dead");
+        letters
+            .into_iter()
+            .map(move |position| if not_dead.contains(position) { Err(gone()) } else { Ok(()) })
+    }
+
     /// If the message at a place in a send was not stored: the id of the one that it duplicates, or
     /// why it was refused.
     pub fn not_stored(&self, place: u32) -> Option<&Result<MessageId>> {

@@ -11,6 +11,7 @@ use crate::{
 
 /// A topic, as it is now.
 #[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct TopicReport {
     /// Its name.
     #[n(0)]
@@ -59,6 +60,7 @@ pub struct TopicReport {
 
 /// A group, as it is now.
 #[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GroupReport {
     /// Its name.
     #[n(0)]
@@ -80,6 +82,7 @@ pub struct GroupReport {
 
 /// A group's progress in one topic.
 #[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct SubscriptionReport {
     /// The topic.
     #[n(0)]
@@ -131,6 +134,7 @@ pub struct SubscriptionReport {
 
 /// A live member of a subscription.
 #[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct MemberReport {
     /// What it calls itself.
     #[n(0)]

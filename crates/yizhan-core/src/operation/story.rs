@@ -19,6 +19,7 @@ pub enum Place {
 
 /// All that the broker knows of a message but its content.
 #[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Story {
     /// Its topic.
     #[n(0)]
@@ -40,6 +41,7 @@ pub struct Story {
 
 /// How far a message has come towards its groups.
 #[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(tag = "state", rename_all = "snake_case")]
 pub enum Stage {
     /// It is a half message that nobody has decided.
@@ -97,6 +99,7 @@ pub enum Stage {
 
 /// Why a message was dropped though it may not have been consumed. A person asked for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[cbor(index_only)]
 #[serde(rename_all = "snake_case")]
 pub enum Removal {
@@ -116,6 +119,7 @@ pub enum Removal {
 
 /// What one group has made of a message.
 #[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GroupStory {
     /// The group.
     #[n(0)]
@@ -137,6 +141,7 @@ pub struct GroupStory {
 
 /// Where a released message stands with one group.
 #[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(tag = "state", rename_all = "snake_case")]
 pub enum GroupState {
     /// It waits its turn.

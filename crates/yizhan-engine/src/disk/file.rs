@@ -98,6 +98,10 @@ impl Disk for FileDisk {
         self.directory.display().to_string()
     }
 
+    fn path(&self) -> Option<&Path> {
+        Some(&self.directory)
+    }
+
     fn list(&self) -> io::Result<Vec<String>> {
         let entries = fs::read_dir(&self.directory)?;
         entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()

@@ -23,6 +23,10 @@ pub const SECTOR: usize = 4096;
 pub trait Disk: Send + Sync + 'static {
     /// The directory as a person would name it in a message.
     fn location(&self) -> String;
+    /// The directory, if it is a real one.
+    fn path(&self) -> Option<&std::path::Path> {
+        None
+    }
     /// The names of its files.
     fn list(&self) -> io::Result<Vec<String>>;
     /// Makes an empty file, replacing any of that name.

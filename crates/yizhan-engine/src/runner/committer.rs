@@ -152,9 +152,13 @@ impl Committer {
         let uses_space = frame.is_some() || wanted_bytes > 0;
         if let Some(frame) = frame {
             let start = shared.clock.real();
-            let (address, bytes) = self.writer.write(frame)?;
+            shared.syncs.lock().1 = Some(start);
+            let written = self.writer.write(frame);
+            shared.syncs.lock().1 = None;
+            let (address, bytes) = written?;
             self.last_frame = shared.clock.real();
             self.last_sync_took = self.last_frame - start;
+            shared.syncs.lock().0.add(self.last_sync_took);
             shared.reader.remember(address, bytes);
             *shared.synced.lock() = self.writer.mark();
         }

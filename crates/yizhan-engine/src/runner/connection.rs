@@ -13,8 +13,10 @@ use parking_lot::Mutex;
 use yizhan_core::{
     Batch, Error, ErrorKind, Reason, Result, SessionId, Span,
     operation::{
-        Answer, Call, Grant, LeaseRun, Pulled, Reply, Returned, SendBack, Settlement, Verdict,
+        Answer, BackupStep, Call, Grant, LeaseRun, Pulled, Reply, Request, Returned, SendBack,
+        Settlement, Verdict,
     },
+    rights::Pass,
 };
 
 use super::{
@@ -38,26 +40,58 @@ pub(crate) fn open(
     let id = shared.enter(|core, now| core.connect(session, outlet, now))?;
     let (ready, unread, reading, backup) = Default::default();
     let answers = Answers { shared: shared.clone(), incoming, ready, unread, reading, backup };
-    Ok((Connection { shared, id }, answers))
+    Ok((Connection { shared, id, pass: None }, answers))
 }
 
 /// Where a client's calls go in. Dropping it disconnects the client.
 pub struct Connection {
     shared: Arc<Shared>,
     id: ConnectionId,
+    pass: Option<Arc<Pass>>,
 }
 
 impl Connection {
+    /// Holds its calls against an access key from now on, and logs those that administer.
+    pub fn restrict(&mut self, pass: Arc<Pass>) {
+        let _ = self.shared.enter(|core, now| core.turn(now).restrict(self.id, pass.clone()));
+        self.pass = Some(pass);
+    }
+
     /// Decides calls in order, on this thread and without waiting for the disk. The caller limits
     /// how much it leaves unanswered. If the engine has stopped, the [`Answers`] end instead.
     pub fn submit(&self, calls: impl IntoIterator<Item = Call>) {
+        let mut notes = Vec::new();
+        let calls = self.noting(calls, &mut notes);
         let _ = self.shared.enter(|core, now| core.submit(self.id, calls, now));
+        self.log(notes);
     }
 
     /// The same, for a thread that may block briefly. If the engine is idle and its disk is fast,
     /// this thread syncs the calls itself, which answers a lone call about a third sooner.
     pub fn submit_and_sync(&self, calls: impl IntoIterator<Item = Call>) {
+        let mut notes = Vec::new();
+        let calls = self.noting(calls, &mut notes);
         let _ = self.shared.enter_and_commit(|core, now| core.submit(self.id, calls, now));
+        self.log(notes);
+    }
+
+    /// They are logged afterwards, since a log can block and the lock is held meanwhile.
+    fn noting(
+        &self,
+        calls: impl IntoIterator<Item = Call>,
+        notes: &mut Vec<String>,
+    ) -> impl Iterator<Item = Call> {
+        calls.into_iter().inspect(|call| match &call.request {
+            _ if self.pass.is_none() => {}
+            Request::Command(command) => notes.extend(command.as_administration()),
+            Request::Backup(BackupStep::Begin) => notes.push("take a backup".into()),
+            _ => {}
+        })
+    }
+
+    fn log(&self, notes: Vec<String>) {
+        let key = self.pass.as_deref().map(Pass::name);
+        notes.iter().for_each(|note| tracing::info!(key, "asked to {note}"));
     }
 }
 

@@ -116,6 +116,16 @@ impl Engine {
         connection::open(self.0.shared.clone(), session)
     }
 
+    /// The data directory, unless the store is in memory.
+    pub fn directory(&self) -> Option<&std::path::Path> {
+        self.0.shared.reader.shelf.disk.path()
+    }
+
+    /// How it is doing. It is an error if it has stopped or its disk has hung, and it can then block.
+    pub fn vitals(&self) -> Result<crate::Vitals> {
+        self.0.shared.vitals()
+    }
+
     /// Waits until the engine has stopped: with `Ok` if it was closed, or else with why it failed.
     pub async fn stopped(&self) -> Result<()> {
         self.0.outcome.clone().await.unwrap_or_else(|_| Err(shared::panicked()))

@@ -94,6 +94,7 @@ impl Parts {
             synced: mark.into(),
             published: Arc::new(published).into(),
             backups: Vec::new().into(),
+            syncs: Default::default(),
         });
         let checkpoint = (opened.mark, opened.copies_agree);
         let keeper = Keeper::new(shared.clone(), tuning.checkpoint_bytes, checkpoint, last_number);

@@ -15,7 +15,7 @@ use super::{
     readers::Readers,
 };
 use crate::{
-    Clock,
+    Clock, Durations, Vitals,
     clock::Watcher,
     log::Mark,
     paged::Pager,
@@ -23,6 +23,9 @@ use crate::{
     state::{KEPT, Now},
     store::Reader,
 };
+
+/// A disk that takes this long over one sync has hung.
+const HUNG: Duration = Duration::from_secs(10);
 
 pub(crate) struct Shared {
     /// Whoever holds this does the next commit. Take it before the core's lock, never after.
@@ -40,6 +43,8 @@ pub(crate) struct Shared {
     pub published: Mutex<Arc<Published>>,
     /// The backups under way, whose files are not to be removed.
     pub backups: Mutex<Vec<Weak<Backup>>>,
+    /// How long the log's syncs have taken, and when the one under way began.
+    pub syncs: Mutex<(Durations, Option<Duration>)>,
 }
 
 pub(super) struct Guarded {
@@ -121,6 +126,30 @@ impl Shared {
         self.guarded.lock().core.stopped.get_or_insert(reason);
         self.work.notify_one();
         self.chores.notify_one();
+    }
+
+    pub fn vitals(&self) -> Result<Vitals> {
+        let hung = || {
+            Error::new(
+                ErrorKind::Storage,
+                format!("the disk has not answered for {HUNG:?}; check it"),
+            )
+        };
+        let (syncs, began) = *self.syncs.lock();
+        if began.is_some_and(|began| self.clock.real().saturating_sub(began) > HUNG) {
+            return Err(hung());
+        }
+        // Pages are read under the lock.
+        let guarded = self.guarded.try_lock_for(HUNG).ok_or_else(hung)?;
+        guarded.core.stopped.clone().map_or(Ok(()), Err)?;
+        let (is_full, timer_lateness) =
+            (guarded.core.state.is_full(), guarded.core.state.timer_lateness());
+        drop(guarded);
+        let unreadable = |cause| {
+            Error::new(ErrorKind::Storage, format!("can't ask the disk: {cause}; check it"))
+        };
+        let (free_bytes, stored_bytes, is_low) = self.reserve.standing().map_err(unreadable)?;
+        Ok(Vitals { free_bytes, stored_bytes, is_low, is_full, syncs, timer_lateness })
     }
 
     pub fn is_stopped(&self) -> bool {

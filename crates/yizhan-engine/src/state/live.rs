@@ -2,12 +2,14 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
 use yizhan_core::{
     ClientName, Filter, GroupName, MemberId, Receipt, SessionId, Timestamp,
     operation::{OwnTerm, Pull, Queue, Reading},
+    rights::Pass,
 };
 
 use super::{
@@ -17,7 +19,7 @@ use super::{
     tally::Tally,
     verdicts::Verdicts,
 };
-use crate::{address::Address, paged::Mention};
+use crate::{Durations, address::Address, paged::Mention};
 
 #[derive(Default)]
 pub(super) struct Live {
@@ -51,6 +53,7 @@ pub(super) struct Live {
     /// The uptime at which the engine opened.
     pub started: Duration,
     pub tidying: Tidied,
+    pub timer_lateness: Durations,
     /// While the disk is full of what must be kept, what a send is told.
     pub full: Option<String>,
     /// How far each call that is taking several turns has come.
@@ -79,6 +82,7 @@ pub(super) struct Progress {
 pub(super) struct Client {
     /// `None` for a client that never resends.
     pub session: Option<SessionId>,
+    pub pass: Option<Arc<Pass>>,
     pub members: BTreeSet<MemberId>,
 }
 

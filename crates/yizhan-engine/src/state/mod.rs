@@ -154,6 +154,14 @@ impl State {
         self.ledger.topics.count()
     }
 
+    pub fn timer_lateness(&self) -> crate::Durations {
+        self.live.timer_lateness
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.live.full.is_some()
+    }
+
     pub fn holdings(&self) -> &Holdings {
         &self.ledger.common.holdings
     }

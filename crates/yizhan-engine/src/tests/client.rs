@@ -118,6 +118,7 @@ impl Client {
             reading: None,
             fault: None,
             skips_old: false,
+            defers: false,
         })))?;
         Ok(member)
     }

@@ -39,6 +39,7 @@ fn join(story: &str, group: &str, filter: Filter) -> Join {
         reading: None,
         fault: None,
         skips_old: false,
+        defers: false,
     }
 }
 

@@ -41,6 +41,7 @@ impl Client {
             reading: Some(Reading { seeks, beginning }),
             fault: None,
             skips_old: false,
+            defers: false,
         };
         self.call(Request::Join(Box::new(join))).unwrap();
     }

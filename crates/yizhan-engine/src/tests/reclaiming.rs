@@ -73,6 +73,7 @@ fn settle_all(machine: &mut Machine, topic: &str, verdict: &Verdict) -> u64 {
         reading: None,
         fault: None,
         skips_old: false,
+        defers: false,
     };
     machine.ask(Request::Join(join.into())).unwrap();
     let mut count = 0;

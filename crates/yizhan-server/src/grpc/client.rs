@@ -13,8 +13,9 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use yizhan_core::{
-    ClientName, Filter, GroupChange, GroupName, MemberId, Receipt, Span, TopicName, limits,
-    operation::{Join, Reply, Request, RewindTo, Standing, Verdict},
+    ClientName, Filter, GroupName, MemberId, Receipt, Span, TopicName, limits,
+    operation::{Join, Reply, Request, Standing, Verdict},
+    rights::KeyName,
 };
 use yizhan_engine::Engine;
 use yizhan_wire::{
@@ -22,8 +23,10 @@ use yizhan_wire::{
     rocketmq::client_name,
 };
 
-use super::{Refusal, Result, line::Line};
+use super::{Refusal, Result};
+use crate::{flow::UNANSWERED_BYTES, keys::Key, line::Line};
 
+const MOST_CLIENTS: usize = 20_000;
 const TICK: Duration = Duration::from_secs(5);
 /// A client sends a heartbeat every 10 s.
 const SILENCE: Duration = Duration::from_secs(60);
@@ -37,11 +40,13 @@ const LONGEST_IDLE: Duration = Duration::from_secs(300);
 pub(crate) struct Clients {
     engine: Engine,
     stopping: watch::Receiver<()>,
-    all: Mutex<HashMap<ClientName, Arc<Client>>>,
+    /// By key too, so that none can act as another key's client.
+    all: Mutex<HashMap<(Option<KeyName>, ClientName), Arc<Client>>>,
 }
 
 pub(super) struct Client {
     pub name: ClientName,
+    key: Arc<Key>,
     pub line: Arc<Line>,
     pub state: Mutex<State>,
     is_over: watch::Sender<bool>,
@@ -80,23 +85,30 @@ impl Clients {
     }
 
     /// The client with this id, which has just been heard from.
-    pub(super) fn named(self: &Arc<Self>, id: &str) -> Result<Arc<Client>> {
+    pub(super) fn named(self: &Arc<Self>, key: Arc<Key>, id: &str) -> Result<Arc<Client>> {
         if id.is_empty() {
             return Err(Refusal(Status::new(code::NO_CLIENT_ID, "x-mq-client-id is missing")));
         }
         let name = client_name(id)?;
-        let mut all = self.all.lock();
-        if let Some(client) = all.get(&name).filter(|client| !*client.is_over.borrow()) {
+        let (mut all, id) = (self.all.lock(), (key.pass.key.clone(), name.clone()));
+        if let Some(client) = all.get(&id).filter(|client| !*client.is_over.borrow()) {
             client.state.lock().heard_at = Instant::now();
             return Ok(client.clone());
         }
+        if all.len() >= MOST_CLIENTS {
+            return Err(Refusal(Status::new(
+                code::BUSY,
+                format_args!("there are {MOST_CLIENTS} clients already"),
+            )));
+        }
         // One whose stream has broken is still at work on what it held.
-        let held = all.get(&name).map(|earlier| std::mem::take(&mut earlier.state.lock().held));
+        let held = all.get(&id).map(|earlier| std::mem::take(&mut earlier.state.lock().held));
         let (held, (members, notices, checked)) = (held.unwrap_or_default(), Default::default());
         let state = Mutex::new(State { heard_at: Instant::now(), members, held, notices, checked });
-        let (line, is_over) = (Line::open(&self.engine)?, watch::Sender::new(false));
-        let client = Arc::new(Client { name: name.clone(), line, state, is_over });
-        all.insert(name, client.clone());
+        let (line, is_over) =
+            (Line::open(&self.engine, key.clone(), UNANSWERED_BYTES)?, watch::Sender::new(false));
+        let client = Arc::new(Client { name, key, line, state, is_over });
+        all.insert(id, client.clone());
         tokio::spawn(self.clone().keep(client.clone()));
         Ok(client)
     }
@@ -113,13 +125,14 @@ impl Clients {
         tokio::select! {
             () = renewing => {}
             () = client.over() => {}
+            _ = client.key.ended() => {}
             _ = stopping.changed() => {}
         }
         client.end();
         let _ = timeout(TERM, stopping.changed()).await;
-        let mut all = self.all.lock();
-        if all.get(&client.name).is_some_and(|latest| Arc::ptr_eq(latest, &client)) {
-            all.remove(&client.name);
+        let (mut all, id) = (self.all.lock(), (client.key.pass.key.clone(), client.name.clone()));
+        if all.get(&id).is_some_and(|latest| Arc::ptr_eq(latest, &client)) {
+            all.remove(&id);
         }
     }
 }
@@ -186,21 +199,8 @@ impl Client {
         if let Some(fault) = &fault {
             tracing::warn!("{} of {group} gets nothing from {topic}: {fault}", self.name);
         }
-        Join {
-            member,
-            name: self.name.clone(),
-            group,
-            topics: vec![(topic, filter.clone().ok())],
-            settings: GroupChange::default(),
-            lease: TERM,
-            unseen_from: Receipt(0),
-            start: RewindTo::Start,
-            broadcast: false,
-            custom: false,
-            reading: None,
-            fault,
-            skips_old: true,
-        }
+        let topics = vec![(topic, filter.clone().ok())];
+        Join { fault, skips_old: true, ..Join::new(member, self.name.clone(), group, topics, TERM) }
     }
 
     fn note_standing(&self, id: MemberId, reply: yizhan_core::Result<Reply>) -> Result<()> {

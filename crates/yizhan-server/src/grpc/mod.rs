@@ -1,7 +1,6 @@
 //! RocketMQ 5's gRPC service, as the proxy and the one broker behind it.
 
 mod client;
-mod line;
 mod receive;
 mod routes;
 mod send;
@@ -10,8 +9,9 @@ mod telemetry;
 use std::{any::TypeId, net::SocketAddr, sync::Arc};
 
 use axum::{
-    Router,
+    Extension, Router,
     extract::{Path, Request},
+    http::HeaderMap,
     response::{IntoResponse, Response},
     routing::post,
 };
@@ -25,10 +25,14 @@ use yizhan_core::{Error, ErrorKind, GroupName, TopicName};
 use yizhan_wire::{
     grpc::{self, Bare, Done, Received, Resource, SERVICE, SendMessage, Status, code},
     rocketmq::Names,
+    signature,
 };
+
+use crate::{http::body, station::Caller};
 
 /// The most bytes in a send, as for a frame of the other protocols.
 const LARGEST_SEND: usize = 16 << 20;
+const LENGTH_BYTES: usize = 5;
 const LARGEST_OTHER: usize = 1 << 20;
 
 /// What goes into a response's status.
@@ -45,17 +49,23 @@ struct Asker {
     is_go: bool,
 }
 
-/// The service, for one connection.
-pub(crate) fn routes(clients: Arc<Clients>, address: SocketAddr) -> Router {
-    let handle = move |Path(method): Path<String>, request: Request| {
-        let header = |name| {
-            request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()))
-        };
-        let names = Names::within(&header("x-mq-namespace").unwrap_or_default());
-        let is_go = header("x-mq-language").is_some_and(|language| language.starts_with("GO"));
-        let client = clients.named(&header("x-mq-client-id").unwrap_or_default());
-        dispatch(method, request, client.map(|client| Asker { client, address, names, is_go }))
-            .boxed()
+/// The service. Only a connection of the server's own can call it.
+pub(crate) fn routes() -> Router {
+    let handle = async |Path(method): Path<String>,
+                        Extension(caller): Extension<Arc<Caller>>,
+                        request: Request| {
+        let asker = Asker::of(&caller, request.headers());
+        if method == "Telemetry" || asker.is_err() {
+            return dispatch(method, request, asker).await;
+        }
+        // The decoder would set aside all that a request announces.
+        let ((head, body), mut claim) = (request.into_parts(), caller.station.budget.claim());
+        match body::read(body, LARGEST_SEND + LENGTH_BYTES, &mut claim).await {
+            Ok(bytes) => dispatch(method, Request::from_parts(head, bytes.into()), asker).await,
+            Err(problem) => {
+                refuse(Request::from_parts(head, Default::default()), problem.error.into()).await
+            }
+        }
     };
     Router::new().route(&format!("{SERVICE}/{{method}}"), post(handle))
 }
@@ -153,6 +163,32 @@ fn streamed<T: 'static>(
 }
 
 impl Asker {
+    fn of(caller: &Caller, headers: &HeaderMap) -> Result<Self> {
+        let header = |name| {
+            String::from_utf8_lossy(headers.get(name).map_or(&[][..], |value| value.as_bytes()))
+        };
+        let authorization = header("authorization");
+        let part =
+            |name: &str| authorization.split([' ', ',']).find_map(|part| part.strip_prefix(name));
+        // Go's client adds `//Rocketmq` to the name.
+        let name = part("Credential=")
+            .and_then(|name| name.split('/').next())
+            .filter(|name| !name.is_empty());
+        let proves = |secret: &str| {
+            let stated = part("Signature=").unwrap_or_default().to_ascii_uppercase();
+            signature::is_same(signature::grpc(secret, header("x-mq-date-time").as_bytes()), stated)
+        };
+        let key = caller
+            .identify(name, proves)
+            .map_err(|refusal| Refusal(Status::new(code::UNAUTHORISED, refusal)))?;
+        Ok(Self {
+            client: caller.station.clients.named(key, &header("x-mq-client-id"))?,
+            address: caller.address,
+            names: Names::within(&header("x-mq-namespace")),
+            is_go: header("x-mq-language").starts_with("GO"),
+        })
+    }
+
     fn topic(&self, topic: Option<&Resource>) -> Result<TopicName> {
         Ok(self.names.topic(topic.map_or("", |topic| &topic.name))?)
     }
@@ -169,7 +205,7 @@ impl From<Error> for Refusal {
             ErrorKind::LimitExceeded => code::TOO_LARGE,
             ErrorKind::NotFound => code::NOT_FOUND,
             ErrorKind::Decided => code::BAD_TRANSACTION,
-            ErrorKind::DiskFull | ErrorKind::QuotaExceeded => code::FORBIDDEN,
+            ErrorKind::DiskFull | ErrorKind::QuotaExceeded | ErrorKind::Denied => code::FORBIDDEN,
             ErrorKind::Unavailable => code::BUSY,
             _ => code::INTERNAL,
         };

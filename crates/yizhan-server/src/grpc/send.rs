@@ -2,7 +2,7 @@
 
 use prost::Message;
 use yizhan_core::{
-    BatchBuilder, Error, MessageId,
+    BatchBuilder, Error, MessageId, limits,
     operation::{CheckBack, Command, Manner, Request, Sending, Which},
 };
 use yizhan_wire::{
@@ -16,17 +16,10 @@ use yizhan_wire::{
 use super::{Asker, Result, telemetry::producers_of};
 use crate::flow::UNANSWERED_BYTES;
 
-const MOST_MESSAGES: usize = 16_384;
-
 impl Asker {
     /// Stores all of a request's messages, or none.
     pub(super) async fn send(self, SendMessage { messages }: SendMessage) -> Result<Sent> {
-        if messages.len() > MOST_MESSAGES {
-            return Err(Error::invalid(format!(
-                "a request holds at most {MOST_MESSAGES} messages; send fewer at once"
-            ))
-            .into());
-        }
+        limits::REQUEST_ITEMS.check(messages.len())?;
         let messages = messages
             .into_iter()
             .map(|bytes| Parcel::decode(bytes).map_err(|cause| Error::invalid(cause.to_string())));

@@ -9,17 +9,20 @@ use std::{
 use bytes::{Buf, BytesMut};
 use futures_util::{FutureExt, StreamExt};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     sync::mpsc,
     time::{Instant, MissedTickBehavior, interval, timeout},
 };
 use yizhan_core::{
-    Batch, ClientName, Error, GroupName, Result, TopicName,
-    operation::{Answer, Call, Reply, Request},
+    Batch, ClientName, Error, ErrorKind, GroupName, Result, TopicName,
+    operation::{Answer, Call, Query, Reply, Request, Source},
+    rights::Right,
 };
 use yizhan_engine::{Answers, Connection};
-use yizhan_wire::remoting::{Format, Names, Packet};
+use yizhan_wire::{
+    remoting::{Format, Names, Packet, code},
+    room_for,
+};
 
 use super::{
     Asked, Registry,
@@ -29,8 +32,12 @@ use super::{
     routes::Whereabouts,
 };
 use crate::{
-    flow::{HANG_UP_PATIENCE, TURN_BYTES, UNANSWERED_BYTES, UNANSWERED_CALLS, UNWRITTEN_BYTES},
-    listener::Caller,
+    flow::{
+        self, Claim, HANG_UP_PATIENCE, TURN_BYTES, UNANSWERED_BYTES, UNANSWERED_CALLS,
+        UNWRITTEN_BYTES,
+    },
+    keys::Key,
+    station::Caller,
 };
 
 /// A client sends a heartbeat every 30 s.
@@ -87,6 +94,12 @@ pub(super) struct Peer {
     pub keeps_order: HashSet<GroupName>,
     /// The topics that it has sent traces to since the last tick.
     pub trace_topics: HashSet<TopicName>,
+    /// Why its key could not join a group, for the response to its heartbeat.
+    pub denial: Option<Error>,
+    /// That of its first request. A client signs all with the same.
+    key: Option<Arc<Key>>,
+    has_been_refused: bool,
+    claim: Claim,
     deferred: Vec<Packet>,
     pub next_id: u128,
     out: BytesMut,
@@ -98,19 +111,24 @@ pub(super) struct Peer {
 }
 
 /// Serves one client, until it leaves or the server stops.
-pub(crate) async fn serve(mut stream: TcpStream, caller: Caller) {
-    let Ok((connection, answers)) = caller.engine.connect(None) else { return };
+pub(crate) async fn serve(
+    (mut reader, mut writer): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
+    caller: Caller,
+) {
+    let Ok((connection, answers)) = caller.station.engine.connect(None) else { return };
     let (mailbox, mail) = mpsc::channel(MAILBOX);
     let Ok(mut peer) = Peer::new(&caller, mailbox) else { return };
-    if let Err(fault) = peer.converse(&mut stream, (connection, answers), mail, caller).await {
+    if let Err(fault) =
+        peer.converse((&mut reader, &mut writer), (connection, answers), mail, &caller).await
+    {
         tracing::warn!("hanging up on {}: {}", peer.at.client, fault.message());
     }
     peer.registry.forget(peer.id, &peer.name, peer.memberships.keys());
     // Closing a socket that has unread input resets it, which can destroy the last responses.
     let hang_up = async {
-        stream.write_all(&peer.out).await?;
-        stream.shutdown().await?;
-        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+        writer.write_all(&peer.out).await?;
+        writer.shutdown().await?;
+        tokio::io::copy(&mut reader, &mut tokio::io::sink()).await
     };
     let _ = timeout(HANG_UP_PATIENCE, hang_up).await;
 }
@@ -158,12 +176,10 @@ impl From<Packet> for Outcome {
 
 impl Peer {
     fn new(caller: &Caller, mailbox: Mailbox) -> Result<Self> {
-        let mut first_id = [0; 16];
-        getrandom::fill(&mut first_id).map_err(Error::outcome_unknown)?;
         Ok(Self {
-            id: caller.registry.admit(),
+            id: caller.station.registry.admit(),
             at: Whereabouts::of(caller),
-            registry: caller.registry.clone(),
+            registry: caller.station.registry.clone(),
             mailbox,
             name: caller.address.to_string().parse()?,
             is_named: false,
@@ -172,7 +188,11 @@ impl Peer {
             keeps_order: HashSet::new(),
             trace_topics: HashSet::new(),
             deferred: Vec::new(),
-            next_id: u128::from_le_bytes(first_id),
+            next_id: u128::from_le_bytes(crate::random_bytes()?),
+            denial: None,
+            key: None,
+            has_been_refused: false,
+            claim: caller.station.budget.claim(),
             out: BytesMut::new(),
             calls: Vec::new(),
             pending: HashMap::new(),
@@ -197,20 +217,27 @@ impl Peer {
 
     async fn converse(
         &mut self,
-        stream: &mut TcpStream,
-        (engine, mut answers): (Connection, Answers),
+        (reader, writer): (&mut (impl AsyncRead + Unpin), &mut (impl AsyncWrite + Unpin)),
+        (mut engine, mut answers): (Connection, Answers),
         mut mail: mpsc::Receiver<Packet>,
-        mut caller: Caller,
+        caller: &Caller,
     ) -> Result<()> {
-        let (mut reader, mut writer) = stream.split();
-        let (mut input, mut ticks, mut stopped) =
-            (BytesMut::new(), interval(TICK), std::pin::pin!(caller.stopping.changed()));
+        let (mut input, mut stopped) = (BytesMut::new(), std::pin::pin!(caller.station.stopped()));
+        let [mut ticks, mut transfer_ticks] = [TICK, flow::TICK].map(interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut open, mut heard_at, mut has_heard, mut turn_bytes) =
-            (true, Instant::now(), false, 0);
+        transfer_ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut revoked = std::future::pending().boxed();
+        let (mut open, mut heard_at, mut has_heard, mut is_unflushed) =
+            (true, Instant::now(), false, false);
+        let (mut turn_bytes, mut received) = (0, 0_usize);
         while open || self.changes.0 > 0 {
+            let was_known = self.key.is_some();
             if open {
-                self.take_requests(&mut input)?;
+                self.take_requests(&mut input, caller)?;
+            }
+            if let Some(key) = self.key.as_ref().filter(|_| !was_known).cloned() {
+                engine.restrict(key.pass.clone());
+                revoked = async move { key.ended().await }.boxed();
             }
             if !self.calls.is_empty() {
                 engine.submit_and_sync(self.calls.drain(..));
@@ -219,22 +246,37 @@ impl Peer {
                 turn_bytes = 0;
                 tokio::task::yield_now().await;
             }
+            let is_in_budget = self.claim.hold(input.len() + self.changes.1 + self.out.len());
             let can_answer = self.out.len() < UNWRITTEN_BYTES;
-            let can_read = open && self.can_take_more();
-            make_room(&mut input)?;
+            let can_read = open && is_in_budget && self.can_take_more();
+            let has_output = is_unflushed || !self.out.is_empty();
+            let awaits_client = has_output || (!input.is_empty() && self.changes.0 == 0);
+            make_room(&mut input, received)?;
+            let writing = async {
+                // TLS can hold the end of a write.
+                if self.out.is_empty() {
+                    writer.flush().await.map(|()| 0)
+                } else {
+                    writer.write(&self.out).await
+                }
+            };
             tokio::select! {
                 biased;
-                written = writer.write(&self.out), if !self.out.is_empty() => {
+                written = writing, if has_output => {
                     let Ok(written) = written else { break };
                     self.out.advance(written);
-                    turn_bytes += written;
+                    (is_unflushed, turn_bytes) = (written > 0, turn_bytes + written);
+                    if !is_unflushed {
+                        self.claim.advance();
+                    }
                 }
+                _ = &mut revoked, if open => open = false,
                 answer = answers.next(), if can_answer => {
                     let Some(answer) = answer else { break };
                     self.take_answers(answer, &mut answers);
                 }
-                _ = &mut stopped, if open => open = false,
-                Some(request) = mail.recv(), if can_answer => request.put(&mut self.out),
+                () = &mut stopped, if open => open = false,
+                Some(request) = mail.recv(), if can_answer => self.pass_on(request),
                 now = ticks.tick() => {
                     heard_at = if std::mem::take(&mut has_heard) { now } else { heard_at };
                     if now > heard_at + SILENCE {
@@ -247,11 +289,56 @@ impl Peer {
                 }
                 read = reader.read_buf(&mut input), if can_read => match read {
                     Ok(0) | Err(_) => open = false,
-                    Ok(read) => (has_heard, turn_bytes) = (true, turn_bytes + read),
+                    Ok(read) => (has_heard, turn_bytes, received) = (true, turn_bytes + read, received.saturating_add(read)),
                 },
+                _ = transfer_ticks.tick(), if awaits_client => self.claim.tick()?,
             }
         }
         Ok(())
+    }
+
+    /// A reply is addressed by a client's id, which any client can claim.
+    fn pass_on(&mut self, request: Packet) {
+        let topic = request.fields.get("topic").filter(|_| request.code == code::PUSH_REPLY);
+        let Some(Ok(source)) = topic.map(|topic| Names::default().source(topic)) else {
+            return request.put(&mut self.out);
+        };
+        let passing = self.provided(Right::ANY, source, move |peer| {
+            request.put(&mut peer.out);
+            Ok(Outcome::Done)
+        });
+        self.follow(Asker::default(), passing);
+    }
+
+    /// Does what needs no call of the engine, once that has found that the key has one of some rights.
+    pub fn provided(
+        &mut self,
+        any_of: &[Right],
+        source: Source,
+        then: impl FnOnce(&mut Self) -> Result<Outcome> + Send + 'static,
+    ) -> Result<Outcome> {
+        if self.key.as_ref().is_some_and(|key| key.pass.is_total()) {
+            return then(self);
+        }
+        Ok(Outcome::call(Request::Query(Query::May(any_of.into(), source)), |peer, _, _| {
+            then(peer)
+        }))
+    }
+
+    fn identify(&mut self, packet: &Packet, caller: &Caller) -> Result<()> {
+        let key =
+            caller.identify(packet.fields.get("AccessKey"), |secret| packet.is_signed_with(secret));
+        let key = key.inspect_err(|refusal| {
+            // Stock clients take a refused route for a missing one, and hide the reason.
+            if !std::mem::replace(&mut self.has_been_refused, true) {
+                tracing::warn!("refused {}: {}", self.at.client, refusal.message());
+            }
+        })?;
+        if Arc::ptr_eq(self.key.get_or_insert_with(|| key.clone()), &key) {
+            return Ok(());
+        }
+        let message = "this connection has been used with another access key; give each key's client its own instance name";
+        Err(Error::new(ErrorKind::Denied, message))
     }
 
     fn can_take_more(&self) -> bool {
@@ -261,14 +348,17 @@ impl Peer {
     }
 
     /// It checks before each frame, since a small one can hold a large body once decompressed.
-    fn take_requests(&mut self, input: &mut BytesMut) -> Result<()> {
+    fn take_requests(&mut self, input: &mut BytesMut, caller: &Caller) -> Result<()> {
         while self.can_take_more()
             && let Some(packet) = Packet::take(input)?
         {
+            self.claim.advance();
             if !packet.is_response() {
                 let address = (!packet.is_one_way()).then_some((packet.opaque, packet.format));
                 let (asker, names) = (Asker { code: packet.code, address }, packet.fields.names());
-                let outcome = self.handle(&Asked { packet, names });
+                let outcome = self
+                    .identify(&packet, caller)
+                    .and_then(|()| self.handle(Asked { packet, names }));
                 self.follow(asker, outcome);
             }
         }
@@ -294,7 +384,7 @@ impl Peer {
     fn follow(&mut self, asker: Asker, outcome: Result<Outcome>) {
         let outcome = outcome.unwrap_or_else(|error| {
             // Nobody else would hear of it.
-            if asker.address.is_none() && asker.code != 0 {
+            if asker.address.is_none() && asker.code != 0 && self.key.is_some() {
                 tracing::warn!(
                     "refused a one-way request of {} with the code {}: {error}",
                     self.name,
@@ -332,11 +422,12 @@ impl Peer {
 }
 
 /// Leaves space for the rest of the frame in progress, and for a good read.
-fn make_room(input: &mut BytesMut) -> Result<()> {
+fn make_room(input: &mut BytesMut, received: usize) -> Result<()> {
     shrink(input);
     let missing = Packet::size_of(input)?.unwrap_or(0).saturating_sub(input.len());
-    if input.capacity() - input.len() < missing.max(READ_BYTES / 8) {
-        input.reserve(missing + READ_BYTES);
+    let (spare, room) = (input.capacity() - input.len(), room_for(missing, received));
+    if spare < READ_BYTES / 8 || (spare < room && room == missing) {
+        input.reserve(room + READ_BYTES);
     }
     Ok(())
 }

@@ -11,7 +11,6 @@ use yizhan_wire::remoting::{Names, Packet, Record, code, delay_of_level, offset_
 use super::{
     Asked, CLUSTER, Outcome, Peer, REGION,
     members::{self, Consumer, only_looks},
-    unexpected,
 };
 
 /// The bits of a pull's flag.
@@ -87,7 +86,7 @@ impl Peer {
             (queue.source.clone(), asked.names.clone(), fields.need::<u32>("maxMsgNums")?.max(1));
         let pull = Pull { member, queue, offset, max, wait: wait.min(LONGEST_WAIT) };
         Ok(Outcome::call(QueueCall::Pull(pull), move |peer, reply, messages| {
-            let Reply::Pulled(pulled) = reply else { return Err(unexpected()) };
+            let Reply::Pulled(pulled) = reply else { return Err(Reply::unexpected()) };
             let response = response_to(offset, &pulled);
             Ok(peer.with_records(response, names, Some(source), (pulled, messages)))
         }))

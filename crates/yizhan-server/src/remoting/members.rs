@@ -212,7 +212,12 @@ impl Peer {
         // The client only logs this. It is answered after the joins, which its next requests rely on.
         let response =
             fault.map_or_else(Packet::ok, |fault| Packet::failure(code::BAD_FILTER, fault));
-        Ok(Outcome::in_turn(|_| response.into()))
+        Ok(Outcome::in_turn(|peer| {
+            peer.denial
+                .take()
+                .map_or(response, |denial| Packet::failure(code::NO_PERMISSION, denial))
+                .into()
+        }))
     }
 
     pub(super) fn take_name(&mut self, client: &str) -> Result<()> {
@@ -321,6 +326,7 @@ impl Peer {
             reading: Some(consumer.reading),
             fault: consumer.fault.as_ref().map(|fault| fault.message().into()),
             skips_old: false,
+            defers: false,
         };
         *standing = None;
         self.stand(group, Request::Join(Box::new(join)));
@@ -348,7 +354,11 @@ impl Peer {
                 }
                 Err(lapsed) if lapsed.kind() == ErrorKind::NotJoined => peer.join(group),
                 Err(refusal) => {
-                    tracing::warn!("{} can't join {group}: {}", peer.name, refusal.message())
+                    tracing::warn!("{} can't join {group}: {}", peer.name, refusal.message());
+                    if refusal.kind() == ErrorKind::Denied {
+                        peer.leave(&group);
+                        peer.denial = Some(refusal);
+                    }
                 }
                 Ok(_) => {}
             }
@@ -434,14 +444,8 @@ impl Peer {
 
     /// For a consumer that leaves the dividing to the broker. It is always to pull, and never to pop.
     pub(super) fn assignment(&mut self, asked: &Asked) -> Result<Outcome> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Body {
-            topic: String,
-            consumer_group: String,
-        }
-        let Body { topic, consumer_group } = asked.body()?;
-        let (members, place) = self.sharers(&asked.names.group(&consumer_group)?);
+        let (group, topic) = assignment_for(asked)?;
+        let (members, place) = self.sharers(&group);
         Ok(queue_count(asked.names.source(&topic)?, move |_, count| {
             let own = (0..usize::from(count))
                 .filter(|queue| place.is_some_and(|place| queue % members.len() == place));
@@ -449,4 +453,16 @@ impl Peer {
             with_json(json!({ "messageQueueAssignments": Vec::from_iter(own) }))
         }))
     }
+}
+
+/// The group that asks for its queues, and the topic as it names it.
+pub(super) fn assignment_for(asked: &Asked) -> Result<(GroupName, String)> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Body {
+        topic: String,
+        consumer_group: String,
+    }
+    let Body { topic, consumer_group } = asked.body()?;
+    Ok((asked.names.group(&consumer_group)?, topic))
 }

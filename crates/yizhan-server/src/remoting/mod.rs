@@ -20,6 +20,7 @@ use serde::de::DeserializeOwned;
 use yizhan_core::{
     Error, ErrorKind, GroupName, Result,
     operation::{Queue, Source},
+    rights::Right,
 };
 use yizhan_wire::{
     remoting::{Names, Packet, code},
@@ -37,7 +38,27 @@ struct Asked {
 }
 
 impl Peer {
-    fn handle(&mut self, asked: &Asked) -> Result<Outcome> {
+    /// Some requests are answered from the registry, and would never come before the engine's rules.
+    fn handle(&mut self, asked: Asked) -> Result<Outcome> {
+        let (any_of, source) = match asked.packet.code {
+            code::SEND_REPLY | code::SEND_REPLY_SHORT => {
+                (&[Right::Send][..], send::target_of(&asked)?)
+            }
+            code::MEMBERS | code::CONSUMER_CONNECTIONS => {
+                (Right::READ, Source::Retries(asked.group("consumerGroup")?))
+            }
+            code::ASSIGNMENT => (Right::READ, Source::Retries(members::assignment_for(&asked)?.0)),
+            code::ROUTE | code::TOPIC_SETTINGS
+                if let Ok(own @ (Source::Retries(_) | Source::DeadLetters(_))) = asked.source() =>
+            {
+                (Right::READ, own)
+            }
+            _ => return self.translate(&asked),
+        };
+        self.provided(any_of, source, move |peer| peer.translate(&asked))
+    }
+
+    fn translate(&mut self, asked: &Asked) -> Result<Outcome> {
         match asked.packet.code {
             code::SEND | code::SEND_SHORT | code::SEND_BATCH => self.send(asked),
             code::SEND_REPLY | code::SEND_REPLY_SHORT => self.reply(asked),
@@ -100,12 +121,9 @@ fn refusal(error: &Error, request: i32) -> Packet {
         ErrorKind::DiskFull | ErrorKind::QuotaExceeded | ErrorKind::Unavailable => {
             code::NOT_AVAILABLE
         }
+        ErrorKind::Denied => code::NO_PERMISSION,
         ErrorKind::NotJoined => code::NO_SUBSCRIPTION,
         _ => code::SYSTEM_ERROR,
     };
     Packet::failure(code, error)
-}
-
-fn unexpected() -> Error {
-    Error::outcome_unknown("the engine gave an answer that does not fit the request")
 }

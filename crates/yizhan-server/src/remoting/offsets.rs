@@ -11,9 +11,7 @@ use yizhan_wire::{
     rocketmq::client_name,
 };
 
-use super::{
-    Asked, Outcome, Peer, members::only_looks, registry::member_id, unexpected, with_json,
-};
+use super::{Asked, Outcome, Peer, members::only_looks, registry::member_id, with_json};
 
 /// A queue, as bodies name it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -39,7 +37,7 @@ pub(super) fn read(asked: &Asked) -> Result<Outcome> {
     };
     Ok(Outcome::attempt(QueueCall::Survey(survey), move |_, answer| {
         let offsets = match answer {
-            Ok((Reply::Offsets(offsets), _)) => *offsets.first().ok_or_else(unexpected)?,
+            Ok((Reply::Offsets(offsets), _)) => *offsets.first().ok_or_else(Reply::unexpected)?,
             Err(refusal) if refusal.kind() != ErrorKind::NotFound => return Err(refusal),
             _ => Offsets { committed: Some(0), ..Offsets::default() },
         };
@@ -96,7 +94,7 @@ impl Peer {
         }
         self.keeps_order.insert(group.clone());
         Ok(Outcome::call(QueueCall::Lock(group, member, queues.clone()), move |_, reply, _| {
-            let Reply::Locked(held) = reply else { return Err(unexpected()) };
+            let Reply::Locked(held) = reply else { return Err(Reply::unexpected()) };
             let (mut held, mut asked) = (held.iter().peekable(), queues.iter());
             names.retain(|_| asked.next().is_some_and(|queue| held.next_if_eq(&queue).is_some()));
             Ok(with_json(json!({ "lockOKMQSet": names })).into())

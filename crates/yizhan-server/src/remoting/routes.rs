@@ -9,8 +9,8 @@ use yizhan_core::{
 };
 use yizhan_wire::remoting::{Packet, code};
 
-use super::{Asked, BROKER, CLUSTER, Outcome, Peer, unexpected, with_json};
-use crate::listener::{Advertised, Caller};
+use super::{Asked, BROKER, CLUSTER, Outcome, Peer, with_json};
+use crate::station::{Advertised, Caller};
 
 /// The releases of Apache's Java client that dial the VIP port unless they are told not to, up to
 /// 4.5.0. ONS's and Go's clients have numbers in that range too, and don't.
@@ -28,6 +28,7 @@ pub(super) struct Whereabouts {
 impl Whereabouts {
     pub fn of(caller: &Caller) -> Self {
         let broker = caller
+            .station
             .advertised
             .as_ref()
             .and_then(|advertised| advertised.resolved)
@@ -35,8 +36,8 @@ impl Whereabouts {
         Self {
             client: caller.address,
             broker,
-            advertised: caller.advertised.clone(),
-            has_vip: caller.has_vip,
+            advertised: caller.station.advertised.clone(),
+            has_vip: caller.station.has_vip,
         }
     }
 
@@ -57,7 +58,7 @@ pub(super) fn queue_count(
     let Source::Topic(topic) = source else { return Outcome::in_turn(|peer| then(peer, 1).into()) };
     Outcome::attempt(Request::Query(Query::Topic(topic)), move |peer, answer| match answer {
         Ok((Reply::Topics(topics), _)) => {
-            Ok(then(peer, topics.first().ok_or_else(unexpected)?.queues).into())
+            Ok(then(peer, topics.first().ok_or_else(Reply::unexpected)?.queues).into())
         }
         Err(refusal) if refusal.kind() != ErrorKind::NotFound => Err(refusal),
         _ => Ok(then(peer, limits::DEFAULT_QUEUES).into()),

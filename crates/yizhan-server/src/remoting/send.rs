@@ -16,7 +16,7 @@ use yizhan_wire::{
     rocketmq::{FIRST_CHECK, client_name},
 };
 
-use super::{Asked, BROKER, Outcome, Peer, REGION, consume, unexpected};
+use super::{Asked, BROKER, Outcome, Peer, REGION, consume};
 
 /// Few read traces, so a tracer's topic that has no group keeps only the latest.
 const TRACE_AGE: Duration = Duration::from_secs(72 * 3600);
@@ -93,7 +93,7 @@ impl Peer {
             }
             _ => Manner::Atomic,
         };
-        let first = messages.iter().next().ok_or_else(unexpected)?;
+        let first = messages.iter().next().ok_or_else(Reply::unexpected)?;
         let recall = first.due().map(|_| {
             BASE64_URL_SAFE.encode(format!("v1 {} {BROKER} 0 {}", header.topic, first.id()))
         });
@@ -108,7 +108,7 @@ impl Peer {
             other => Err(other
                 .not_stored(0)
                 .and_then(|own| own.clone().err())
-                .unwrap_or_else(unexpected)),
+                .unwrap_or_else(Reply::unexpected)),
         };
         Ok(Outcome::Call(Request::Send(sending), messages, Box::new(respond)))
     }
@@ -198,7 +198,7 @@ impl Peer {
             verdict,
             max_retries,
         };
-        let id = copy.iter().next().ok_or_else(unexpected)?.id();
+        let id = copy.iter().next().ok_or_else(Reply::unexpected)?.id();
         let respond =
             move |peer: &mut Self, answer: Result<_>| answer.map(|_| peer.taken(id).into());
         Ok(Outcome::Call(QueueCall::SendBack(back).into(), copy, Box::new(respond)))
@@ -232,6 +232,10 @@ impl Peer {
         let id = header.properties.get("UNIQ_KEY").and_then(|id| id.parse().ok());
         Ok(self.taken(id.unwrap_or(MessageId::from_number(0))).into())
     }
+}
+
+pub(super) fn target_of(asked: &Asked) -> Result<Source> {
+    asked.names.source(Header::of(asked)?.topic)
 }
 
 pub(super) fn recall(asked: &Asked) -> Result<Outcome> {

@@ -2,8 +2,6 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::{BufMut, BytesMut};
-use hmac::{Hmac, KeyInit, Mac};
-use sha1::Sha1;
 use yizhan_core::{Envelope, Timestamp};
 
 use super::{
@@ -12,6 +10,7 @@ use super::{
     record::with_properties,
 };
 use crate::rocketmq::{ORIGIN, born_of, origin_property};
+use crate::signature;
 
 /// A message of ours, on its way to a RocketMQ broker. Its timer is left to the caller.
 pub struct Outgoing<'a>(pub &'a Envelope);
@@ -66,12 +65,31 @@ impl Outgoing<'_> {
 impl Packet {
     /// What RocketMQ's ACL and Aliyun's ONS take as its signature.
     pub fn signature(&self, secret: &str) -> String {
-        let mut fields =
-            Vec::from_iter(self.fields.iter().filter(|(name, _)| *name != "Signature"));
+        self.signature_of(self.fields.iter(), secret)
+    }
+
+    /// Whether its signature is right, in any of the ways that stock clients make one.
+    pub fn is_signed_with(&self, secret: &str) -> bool {
+        let stated = self.fields.get("Signature").unwrap_or_default();
+        // Older Java clients leave the first out, and Go's the second.
+        let fewer = self
+            .fields
+            .iter()
+            .filter(|(name, _)| !["_UNIQUE_KEY_QUERY", "SecurityToken"].contains(name));
+        // ONS 1.8 signs a field of its route request that it does not send.
+        let unsent = (self.code == super::code::ROUTE).then_some(("split", "\u{1}"));
+        signature::is_same(self.signature(secret), stated)
+            || signature::is_same(self.signature_of(fewer.chain(unsent), secret), stated)
+    }
+
+    fn signature_of<'a>(
+        &self,
+        fields: impl Iterator<Item = (&'a str, &'a str)>,
+        secret: &str,
+    ) -> String {
+        let mut fields = Vec::from_iter(fields.filter(|(name, _)| *name != "Signature"));
         fields.sort_unstable();
-        let mut hash =
-            Hmac::<Sha1>::new_from_slice(secret.as_bytes()).expect("a key can have any length");
-        fields.iter().for_each(|(_, value)| hash.update(value.as_bytes()));
-        BASE64_STANDARD.encode(hash.chain_update(&self.body).finalize().into_bytes())
+        let parts = fields.iter().map(|(_, value)| value.as_bytes()).chain([&self.body[..]]);
+        BASE64_STANDARD.encode(signature::rocketmq(secret, parts))
     }
 }

@@ -17,7 +17,7 @@ use yizhan_core::{
 };
 
 use super::Admin;
-use crate::link::{Link, unexpected_reply};
+use crate::link::Link;
 
 const PIECES_AHEAD: usize = 3;
 
@@ -55,14 +55,14 @@ impl Admin {
         progress: &mut impl FnMut(BackupProgress),
     ) -> Result<BackupProgress> {
         let (Reply::Files(files), _) = self.0.ask(Request::Backup(BackupStep::Begin)).await? else {
-            return Err(unexpected_reply());
+            return Err(Reply::unexpected());
         };
         let mut done =
             BackupProgress { copied: 0, total: files.iter().map(|file| file.bytes).sum() };
         for (StoredFile { name, bytes }, file) in files.into_iter().zip(0..) {
             // The broker does not get to choose a place outside the directory.
             if Path::new(&name).file_name().is_none_or(|own| own != name.as_str()) {
-                return Err(unexpected_reply());
+                return Err(Reply::unexpected());
             }
             let mut open = copy.blocking(move |directory| create(&directory.join(name))).await?;
             let read = |piece| self.0.ask(Request::Backup(BackupStep::Read { file, piece }));
@@ -75,7 +75,7 @@ impl Admin {
             }
             copy.blocking(move |_| open.sync_all()).await?;
         }
-        if done.copied == done.total { Ok(done) } else { Err(unexpected_reply()) }
+        if done.copied == done.total { Ok(done) } else { Err(Reply::unexpected()) }
     }
 }
 

@@ -19,53 +19,35 @@
 //! ```
 
 mod backup;
-mod explain;
+mod keys;
 mod unreleased;
 
-use std::collections::BTreeSet;
-
 pub use backup::BackupProgress;
-pub use explain::Explanation;
 use futures_util::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-pub use unreleased::UnreleasedMessage;
 use yizhan_core::{
-    Batch, Envelope, Error, ErrorKind, Filter, GroupName, Result, Timestamp,
+    Batch, Filter, GroupName, Result,
     operation::{Command, Query, Reply, Request, RewindTo},
 };
 pub use yizhan_core::{
     Failure, GroupChange, GroupSettings, Ladder, Reason, Retention, RetryPolicy, Sequence,
     TopicChange,
+    listed::{Explanation, StoredMessage, UnreleasedMessage},
     operation::{
-        GroupReport, GroupState, GroupStory, MemberReport, Position, Removal, Stage, Story,
-        SubscriptionReport, TopicReport,
+        GroupReport, GroupState, GroupStory, KeyReport, MemberReport, Position, Removal, Secret,
+        Stage, Story, SubscriptionReport, TopicReport,
     },
+    rights::{KeyName, Pattern, Right, Rights},
 };
 
-use crate::link::{Link, unexpected_reply};
+use crate::link::Link;
 
 const POSITIONS_PER_CALL: usize = 4096;
 
 /// A list of any length, fetched a page at a time as it is read.
 pub type Listing<T> = BoxStream<'static, Result<T>>;
-
-/// A message as it lies in a topic.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct StoredMessage {
-    /// Where it is.
-    pub position: Position,
-    /// Which of the topic's queues it was put in.
-    pub queue: u16,
-    /// When it was stored.
-    pub stored_at: Timestamp,
-    /// The message, or `None` if its stored bytes are damaged.
-    pub message: Option<Envelope>,
-    /// For a dead letter, each failed attempt, oldest first.
-    pub failures: Vec<Failure>,
-}
 
 /// A broker's administration. Get one from [`Client::admin`](crate::Client::admin).
 #[derive(Clone)]
@@ -78,18 +60,20 @@ impl Admin {
 
     /// Every topic, by name.
     pub fn topics(&self) -> Listing<TopicReport> {
-        self.list(topics, |last| Ok(Query::Topics(last.map(|topic| topic.name.clone()))))
+        self.list(TopicReport::all_in, |last| {
+            Ok(Query::Topics(last.map(|topic| topic.name.clone())))
+        })
     }
 
     /// One topic.
     pub async fn topic(&self, name: &str) -> Result<TopicReport> {
-        self.one(topics, Query::Topic(name.parse()?)).await
+        self.one(TopicReport::all_in, Query::Topic(name.parse()?)).await
     }
 
     /// A topic's retained messages from a sequence on. Reading them changes nothing.
     pub fn peek(&self, topic: &str, from: Sequence) -> Listing<StoredMessage> {
         let topic = topic.to_owned();
-        self.list(messages, move |last| {
+        self.list(StoredMessage::all_in, move |last| {
             let sequence = last.map_or(from, |last| last.position.sequence + 1);
             Ok(Query::Peek(Position { topic: topic.parse()?, sequence }))
         })
@@ -113,12 +97,14 @@ impl Admin {
 
     /// Every group, by name.
     pub fn groups(&self) -> Listing<GroupReport> {
-        self.list(groups, |last| Ok(Query::Groups(last.map(|group| group.name.clone()))))
+        self.list(GroupReport::all_in, |last| {
+            Ok(Query::Groups(last.map(|group| group.name.clone())))
+        })
     }
 
     /// One group.
     pub async fn group(&self, name: &str) -> Result<GroupReport> {
-        self.one(groups, Query::Group(name.parse()?)).await
+        self.one(GroupReport::all_in, Query::Group(name.parse()?)).await
     }
 
     /// Makes a group if it is missing, and changes its settings.
@@ -162,7 +148,7 @@ impl Admin {
     /// A group's dead letters, by topic and sequence.
     pub fn dead_letters(&self, group: &str) -> Listing<StoredMessage> {
         let group = group.to_owned();
-        self.list(messages, move |last| {
+        self.list(StoredMessage::all_in, move |last| {
             Ok(Query::DeadLetters(group.parse()?, last.map(|last| last.position.clone())))
         })
     }
@@ -196,21 +182,17 @@ impl Admin {
         let mut results = Vec::with_capacity(letters.len());
         for chunk in letters.chunks(POSITIONS_PER_CALL) {
             let command = decision(group.clone(), chunk.iter().copied().cloned().collect());
-            let not_dead = match self.0.ask(Request::Command(command)).await {
-                Ok((Reply::NotDead(positions), _)) => BTreeSet::from_iter(positions),
-                Ok(_) => BTreeSet::new(),
+            match self.0.ask(Request::Command(command)).await {
+                Ok((reply, _)) => results.extend(reply.for_each_letter(chunk.iter().copied())),
                 Err(error) if results.is_empty() => return Err(error),
-                Err(error) => {
-                    results.extend(chunk.iter().map(|_| Err(error.clone())));
-                    continue;
-                }
-            };
-            results.extend(chunk.iter().map(|position| {
-                let gone = || Error::new(ErrorKind::NotFound, "it is not, or no longer, dead");
-                if not_dead.contains(position) { Err(gone()) } else { Ok(()) }
-            }));
+                Err(error) => results.extend(chunk.iter().map(|_| Err(error.clone()))),
+            }
         }
         Ok(results)
+    }
+
+    pub(crate) async fn explain(&self, id_or_key: &str) -> Result<Vec<Explanation>> {
+        Explanation::gather(id_or_key, |query| self.0.ask(Request::Query(query))).await
     }
 
     async fn command(&self, command: Command) -> Result<()> {
@@ -218,11 +200,11 @@ impl Admin {
     }
 
     async fn page<T>(&self, items: Items<T>, query: Query) -> Result<Vec<T>> {
-        items(self.0.ask(Request::Query(query)).await?).ok_or_else(unexpected_reply)
+        items(self.0.ask(Request::Query(query)).await?)
     }
 
     async fn one<T>(&self, items: Items<T>, query: Query) -> Result<T> {
-        self.page(items, query).await?.pop().ok_or_else(unexpected_reply)
+        self.page(items, query).await?.pop().ok_or_else(Reply::unexpected)
     }
 
     /// Pages through a list. `after` makes the query for what follows an item, or for the start.
@@ -241,26 +223,5 @@ impl Admin {
     }
 }
 
-/// Takes a page's items out of an answer, if it is of the right kind.
-type Items<T> = fn((Reply, Batch)) -> Option<Vec<T>>;
-
-fn topics((reply, _): (Reply, Batch)) -> Option<Vec<TopicReport>> {
-    if let Reply::Topics(topics) = reply { Some(topics) } else { None }
-}
-
-fn groups((reply, _): (Reply, Batch)) -> Option<Vec<GroupReport>> {
-    if let Reply::Groups(groups) = reply { Some(groups) } else { None }
-}
-
-fn messages((reply, batch): (Reply, Batch)) -> Option<Vec<StoredMessage>> {
-    let Reply::Listed(listings) = reply else { return None };
-    let paired = batch.pair_with(listings, |listing| listing.damaged);
-    let stored = paired.map(|(listing, message)| StoredMessage {
-        message,
-        position: listing.position,
-        queue: listing.queue,
-        stored_at: listing.stored_at,
-        failures: listing.failures,
-    });
-    Some(stored.collect())
-}
+/// Takes a page's items out of an answer.
+type Items<T> = fn((Reply, Batch)) -> Result<Vec<T>>;

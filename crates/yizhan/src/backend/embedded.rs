@@ -18,7 +18,7 @@ use yizhan_engine::{
 use super::{Backend, Channel};
 
 pub(crate) struct Embedded {
-    engine: Engine,
+    pub engine: Engine,
     /// An engine that the program opened itself is the program's to close.
     owned: bool,
 }

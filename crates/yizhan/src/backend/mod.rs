@@ -4,8 +4,12 @@
 pub(crate) mod classic;
 #[cfg(feature = "rocketmq")]
 pub(crate) mod cluster;
+#[cfg(feature = "remote")]
+mod dial;
 #[cfg(feature = "embedded")]
 pub(crate) mod embedded;
+#[cfg(feature = "ezviz")]
+pub(crate) mod ezviz;
 #[cfg(feature = "rocketmq")]
 mod piecemeal;
 #[cfg(feature = "remote")]
@@ -25,10 +29,24 @@ use yizhan_core::{
 use crate::Capability;
 
 #[derive(Clone)]
-#[cfg_attr(not(feature = "rocketmq"), expect(dead_code, reason = "only a cluster asks for one"))]
+#[cfg_attr(not(feature = "remote"), expect(dead_code, reason = "an embedded engine asks for none"))]
 pub(crate) struct AccessKey {
     pub name: String,
     pub secret: String,
+}
+
+#[cfg(feature = "remote")]
+impl AccessKey {
+    pub fn from_environment() -> Result<Option<Self>> {
+        let read = |name| std::env::var(name).ok().filter(|text| !text.is_empty());
+        match (read("YIZHAN_ACCESS_KEY"), read("YIZHAN_SECRET")) {
+            (Some(name), Some(secret)) => Ok(Some(Self { name, secret })),
+            (None, None) => Ok(None),
+            _ => Err(yizhan_core::Error::invalid(
+                "set both YIZHAN_ACCESS_KEY and YIZHAN_SECRET, or neither",
+            )),
+        }
+    }
 }
 
 /// A broker.

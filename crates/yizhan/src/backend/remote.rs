@@ -7,55 +7,54 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use tokio::net::{
-    TcpStream,
-    tcp::{OwnedReadHalf, OwnedWriteHalf},
-};
 use yizhan_core::{
     Batch, Error, ErrorKind, Result, SessionId,
-    operation::{Answer, Call},
+    operation::{Answer, Call, Reply},
 };
-use yizhan_wire::{DEFAULT_PORT, Frame, FrameReader, FrameWriter, Hello, NO_CALL, VERSION};
+use yizhan_wire::{DEFAULT_PORT, Frame, FrameReader, FrameWriter, Hello, NO_CALL, Proof, VERSION};
 
-use super::{Backend, Channel, url::Url};
+use super::{
+    AccessKey, Backend, Channel,
+    dial::{Dialler, Reader, Writer, lost},
+    url::Url,
+};
 
 pub(crate) struct Remote {
-    /// `HOST:PORT`.
-    address: String,
+    dialler: Dialler,
+    key: Option<AccessKey>,
     session: SessionId,
     timeout: Duration,
 }
 
 impl Remote {
-    /// Takes what follows `yizhan://`.
-    pub fn new(url: &str, timeout: Duration) -> Result<Self> {
-        let Url { key, hosts, .. } = Url::parse(url, DEFAULT_PORT, &[])?;
-        let (None, [host]) = (key, &hosts[..]) else {
-            return Err(Error::invalid(
-                "a server has one address and no access key; use yizhan://HOST:PORT",
-            ));
-        };
+    /// Takes what follows `yizhan://`. A key in that comes before `key`.
+    pub fn new(url: &str, key: Option<AccessKey>, timeout: Duration) -> Result<Self> {
+        let url = Url::parse(url, DEFAULT_PORT, &["tls", "ca"])?;
+        let dialler = Dialler::new(&url, url.tls()?.unwrap_or(false))?;
         Ok(Self {
-            address: host.to_string(),
+            dialler,
+            key: url.key.or(key),
             session: SessionId(crate::random_identity()?),
             timeout,
         })
     }
 
     async fn dial(&self) -> Result<Socket> {
-        let stream = TcpStream::connect(&self.address).await.map_err(lost)?;
-        stream.set_nodelay(true).map_err(lost)?;
-        let (reader, writer) = stream.into_split();
-        let (mut reader, mut writer) = (FrameReader::new(reader), FrameWriter::new(writer));
-        writer.put(&Hello { version: VERSION, session: self.session }, Batch::default().bytes())?;
-        writer.flush().await.map_err(lost)?;
-        reader.read::<Answer>().await?.head.result?;
-        Ok(Socket { reader, writer })
+        let (reader, writer) = self.dialler.dial().await?;
+        let mut socket =
+            Socket { reader: FrameReader::new(reader), writer: FrameWriter::new(writer) };
+        let hello = Hello {
+            version: VERSION,
+            session: self.session,
+            key: self.key.as_ref().map(|key| key.name.clone()),
+        };
+        socket.writer.put(&hello, Batch::default().bytes())?;
+        if let (Reply::Challenge(challenge), Some(key)) = (socket.exchange().await?, &self.key) {
+            socket.writer.put(&Proof::new(&key.secret, &challenge), Batch::default().bytes())?;
+            socket.exchange().await?;
+        }
+        Ok(socket)
     }
-}
-
-fn lost(cause: impl ToString) -> Error {
-    Error::new(ErrorKind::Unavailable, cause.to_string())
 }
 
 impl Backend for Remote {
@@ -68,8 +67,12 @@ impl Backend for Remote {
                     ErrorKind::Unavailable => "; check the URL, and that `yizhan serve` is running",
                     _ => "",
                 };
-                let (address, cause) = (&self.address, error.message());
-                Error::new(error.kind(), format!("can't reach yizhan://{address}: {cause}{advice}"))
+                let (address, cause) = (&self.dialler.host, error.message());
+                let verb = if error.kind() == ErrorKind::Denied { "use" } else { "reach" };
+                Error::new(
+                    error.kind(),
+                    format!("can't {verb} yizhan://{address}: {cause}{advice}"),
+                )
             })?;
             Ok(Box::new(socket) as _)
         })
@@ -81,8 +84,15 @@ impl Backend for Remote {
 }
 
 struct Socket {
-    reader: FrameReader<OwnedReadHalf>,
-    writer: FrameWriter<OwnedWriteHalf>,
+    reader: FrameReader<Reader>,
+    writer: FrameWriter<Writer>,
+}
+
+impl Socket {
+    async fn exchange(&mut self) -> Result<Reply> {
+        self.writer.flush().await.map_err(lost)?;
+        self.reader.read::<Answer>().await?.head.result
+    }
 }
 
 impl Channel for Socket {

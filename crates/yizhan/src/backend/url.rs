@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use percent_encoding::percent_decode_str;
-use yizhan_core::{Error, Result};
+use yizhan_core::{Error, Result, notation::Choice};
 
 use super::AccessKey;
 
@@ -46,7 +46,24 @@ impl Url {
         text.rsplit('@').next().and_then(|rest| rest.split(['/', '?']).next()).unwrap_or_default()
     }
 
-    #[cfg_attr(not(feature = "rocketmq"), expect(dead_code, reason = "only a cluster has options"))]
+    /// Whether it asks for TLS, which naming an authority does too.
+    pub fn tls(&self) -> Result<Option<bool>> {
+        let stated = self.option("tls").map(bool::from_word).transpose();
+        let stated =
+            stated.map_err(|_| Error::invalid("in the URL, write tls=true or tls=false"))?;
+        Ok(stated.or(self.option("ca").map(|_| true)))
+    }
+
+    /// The certificates that it says to trust in place of the system's, as PEM.
+    pub fn authority(&self) -> Result<Option<Vec<u8>>> {
+        let read = |path| {
+            std::fs::read(path).map_err(|cause| {
+                Error::invalid(format!("can't read the URL's ca, {path}: {cause}"))
+            })
+        };
+        self.option("ca").map(read).transpose()
+    }
+
     pub fn option(&self, name: &str) -> Option<&str> {
         self.options.get(name).map(String::as_str)
     }

@@ -12,7 +12,6 @@ use yizhan_wire::rocketmq::ORIGIN;
 use super::{
     Bridge, Until,
     loading::LOAD_BYTES,
-    log::Load,
     origin::{self, Kind, Origin},
 };
 use crate::{Acker, Delivery};
@@ -84,12 +83,6 @@ impl Bridge {
             )?;
             count += 1;
         }
-        // The count so far turns the loads through the target's queues.
-        let runs = vec![(count, self.tally.counts().carried as u16)];
-        self.target
-            .write(topic, Load { messages: messages.finish(), runs, bookmarks: Vec::new() })
-            .await?;
-        self.tally.counts().carried += u64::from(count);
-        Ok(())
+        self.write_in_turn(topic, messages.finish(), count).await
     }
 }

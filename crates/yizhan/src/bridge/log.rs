@@ -11,7 +11,7 @@ use yizhan_core::{
 use super::{classic::RocketMq, native::Yizhan, origin::Kind};
 use crate::{
     Capability, Client,
-    backend::{classic::Classic, url::Url},
+    backend::{classic::Classic, ezviz::Platform, url::Url},
     client::DEFAULT_TIMEOUT,
     link::Link,
 };
@@ -23,6 +23,8 @@ pub(super) struct Side {
     pub log: Option<Log>,
     /// There is none for RocketMQ's classic protocol.
     pub client: Option<Client>,
+    /// EZVIZ's, which is only ever a source.
+    pub platform: Option<tokio::sync::Mutex<Platform>>,
 }
 
 pub(super) enum Log {
@@ -100,7 +102,14 @@ impl Side {
                 identity,
                 log: Some(Log::RocketMq(RocketMq::new(classic))),
                 client: None,
+                platform: None,
             });
+        }
+        if let Some(rest) = url.strip_prefix("ezviz://") {
+            let (mut platform, _) = Platform::new(rest, None)?;
+            platform.greet().await?;
+            let identity = format!("ezviz:{}", Url::address_in(rest));
+            return Ok(Self { identity, log: None, client: None, platform: Some(platform.into()) });
         }
         // A proxy does not tell its cluster's name.
         let identity = match url.strip_prefix("rocketmq://") {
@@ -110,7 +119,7 @@ impl Side {
         let client = Client::builder().name("yizhan bridge").connect(url).await?;
         let log =
             client.can(Capability::Administration).then(|| Log::Yizhan(Yizhan(client.clone())));
-        Ok(Self { identity, log, client: Some(client) })
+        Ok(Self { identity, log, client: Some(client), platform: None })
     }
 
     pub async fn identify(&mut self, topics: &[TopicName], is_dry_run: bool) -> Result<()> {

@@ -15,6 +15,7 @@ mod log;
 mod native;
 mod origin;
 mod plan;
+mod platform;
 mod progress;
 mod pump;
 mod timers;
@@ -72,7 +73,14 @@ impl Bridge {
     /// Connects to both. Each is any URL that a [`Client`](crate::Client) takes.
     pub async fn open(from: &str, to: &str, mut options: Options) -> Result<Self> {
         let (mut source, mut target) = (Side::connect(from).await?, Side::connect(to).await?);
-        if !options.groups.is_empty() && (source.log.is_none() || target.log.is_none()) {
+        if target.platform.is_some()
+            || (source.platform.is_some()
+                && (options.topics.len() != 1 || !options.groups.is_empty()))
+        {
+            return Err(Error::invalid(
+                "ezviz:// is only a source; name one --topic for its messages, and no --group",
+            ));
+        } else if !options.groups.is_empty() && (source.log.is_none() || target.log.is_none()) {
             return Err(Error::new(
                 ErrorKind::Unsupported,
                 "a proxy shows no group's place; give the cluster's name server as rocketmq4://HOST:9876",

@@ -15,10 +15,7 @@ use super::{
     log::{Cursor, Failed, Item, Lane, Load, Page, Places},
     origin::Kind,
 };
-use crate::{
-    Client,
-    link::{Ticket, unexpected_reply},
-};
+use crate::{Client, link::Ticket};
 
 pub(super) struct Yizhan(pub Client);
 
@@ -32,7 +29,7 @@ impl Yizhan {
             format!("yizhan:{:016x}", u128::from_le_bytes(crate::random_identity()?) as u64);
         match self.ask(BridgeCall::Identify(Some(offer.clone()).filter(|_| !is_dry_run))).await?.0 {
             Reply::Identity(own) => Ok(own.unwrap_or(offer)),
-            _ => Err(unexpected_reply()),
+            _ => Err(Reply::unexpected()),
         }
     }
 
@@ -66,7 +63,7 @@ impl Yizhan {
         let ((Reply::Pulled(pulled), messages), offsets) =
             (read.wait().await?.clone(), offsets(&surveyed).await?)
         else {
-            return Err(unexpected_reply());
+            return Err(Reply::unexpected());
         };
         if is_whole && offsets.len() > cursors.len() {
             // Its order is the whole topic's, so the new queues can't be caught up with later.
@@ -86,7 +83,7 @@ impl Yizhan {
             offsets
                 .get(usize::from(*number))
                 .map(|own| lane((*number).into(), own))
-                .ok_or_else(unexpected_reply)
+                .ok_or_else(Reply::unexpected)
         };
         Ok(Page { items: items.collect(), lanes: numbers.iter().map(lane).collect() })
     }
@@ -94,7 +91,7 @@ impl Yizhan {
     pub async fn place(&self, group: &GroupName, topic: &TopicName) -> Result<Option<GroupPlace>> {
         match self.ask(BridgeCall::Place(group.clone(), topic.clone())).await {
             Ok((Reply::Place(place), _)) => Ok(Some(place)),
-            Ok(_) => Err(unexpected_reply()),
+            Ok(_) => Err(Reply::unexpected()),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }
@@ -165,7 +162,7 @@ impl Yizhan {
     pub async fn bookmarks(&self, topic: &TopicName) -> Result<BTreeMap<String, String>> {
         match self.ask(BridgeCall::Bookmarks(topic.clone())).await?.0 {
             Reply::Bookmarks(bookmarks) => Ok(bookmarks),
-            _ => Err(unexpected_reply()),
+            _ => Err(Reply::unexpected()),
         }
     }
 
@@ -187,7 +184,7 @@ impl Yizhan {
         let (Reply::Listed(list), messages) =
             self.ask(BridgeCall::Failed(group.clone(), topic.clone(), *after)).await?
         else {
-            return Err(unexpected_reply());
+            return Err(Reply::unexpected());
         };
         *after = list.last().map(|last| last.position.sequence);
         let convert = |(Listing { position, failures, retry_at, .. }, message): (
@@ -224,7 +221,7 @@ impl Yizhan {
 async fn offsets(surveyed: &Ticket) -> Result<Vec<Offsets>> {
     match &surveyed.wait().await?.0 {
         Reply::Offsets(offsets) => Ok(offsets.clone()),
-        _ => Err(unexpected_reply()),
+        _ => Err(Reply::unexpected()),
     }
 }
 

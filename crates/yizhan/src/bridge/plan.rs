@@ -105,6 +105,7 @@ impl Bridge {
         plan.unseen_for = match &self.source.log {
             Some(Log::Yizhan(_)) => None,
             Some(Log::RocketMq(source)) => Some(source.longest_wait(&self.options.topics[0]).await),
+            None if self.source.platform.is_some() => None,
             None => Some(Duration::from_secs(3 * 86_400)),
         };
         Ok(plan)

@@ -30,6 +30,9 @@ const LANES_PERIOD: Duration = Duration::from_secs(30);
 
 impl Bridge {
     pub(super) async fn pump(&self, topic: &TopicName, until: Until) -> Result<()> {
+        if let Some(platform) = &self.source.platform {
+            return self.pump_from_ezviz(&mut *platform.lock().await, topic, until).await;
+        }
         let Some(source) = &self.source.log else { return self.pump_by_leases(topic, until).await };
         let mut careful = 0;
         loop {

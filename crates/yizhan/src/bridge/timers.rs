@@ -7,7 +7,6 @@ use yizhan_core::{
 };
 
 use super::{Bridge, OWN_GROUPS, is_passing, log::Load, native::damaged};
-use crate::link::unexpected_reply;
 
 /// Has Yizhan store a timer once, though it is carried again or falls due on the source meanwhile.
 pub(super) fn dedup_key(message: &Envelope, stored_at: u64) -> String {
@@ -30,7 +29,7 @@ impl Bridge {
             let listed = source
                 .ask(Request::Query(Query::Scheduled(topic.clone(), Which::All, after)))
                 .await?;
-            let (Reply::Waiting(list), messages) = listed else { return Err(unexpected_reply()) };
+            let (Reply::Waiting(list), messages) = listed else { return Err(Reply::unexpected()) };
             let Some(last) = list.last() else { break };
             after = Some((last.due.unwrap_or_default(), last.handle));
             // One with no timer of its own is about to be released.

@@ -60,6 +60,11 @@ impl Delivery {
         self.past.stored_at
     }
 
+    /// It, as the command line and HTTP write it.
+    pub fn as_json(&self) -> yizhan_core::json::Delivered<'_> {
+        yizhan_core::json::Delivered::new(&self.envelope, self.topic(), self.past)
+    }
+
     /// Whether work on it should stop: its time-out has passed, its lease could not be renewed, or
     /// its consumer's shutdown has run out of time. A [blocking](crate::handler::blocking) handler
     /// can't be cancelled, so it asks this between long steps.

@@ -17,7 +17,7 @@ use super::{
     delivery::retry,
     desk::{Desk, Papers, Probe},
 };
-use crate::link::{Link, Ticket, unexpected_reply};
+use crate::link::{Link, Ticket};
 
 /// Several small polls are kept under way, so that the broker reads one while another is handled.
 const POLLS: usize = 8;
@@ -269,7 +269,7 @@ impl Member {
     }
 
     fn stand(&mut self, reply: &Reply, asked_at: Instant) -> Result<()> {
-        let Reply::Standing(standing) = reply else { return Err(unexpected_reply()) };
+        let Reply::Standing(standing) = reply else { return Err(Reply::unexpected()) };
         let lease = self.join.lease;
         (self.joined, self.next_check_in) = (true, asked_at + lease / 3);
         let mut papers = self.desk.papers();

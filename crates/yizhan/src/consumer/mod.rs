@@ -241,6 +241,7 @@ impl Consumer {
             reading: None,
             fault: None,
             skips_old: false,
+            defers: false,
         };
         Membership::join(self.link, join, self.pacing).await
     }

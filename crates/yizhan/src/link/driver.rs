@@ -72,10 +72,19 @@ impl Driver {
                 self.line.close(trouble);
                 break;
             }
-            tracing::warn!("lost the connection to the broker: {}; redialling", trouble.message());
+            // A server closes a connection that has long been idle.
+            let was_in_use = !self.unanswered.is_empty();
+            if was_in_use {
+                tracing::warn!(
+                    "lost the connection to the broker: {}; redialling",
+                    trouble.message()
+                );
+            }
             self.trouble = Some(trouble);
             let Some(fresh) = self.redial(&backend).await else { break };
-            tracing::info!("connected to the broker again");
+            if was_in_use {
+                tracing::info!("connected to the broker again");
+            }
             (channel, self.trouble) = (fresh, None);
             self.line.connected.send_replace(true);
         }
@@ -133,6 +142,16 @@ impl Driver {
                     _ = self.deadline_checks.tick() => drop(self.expire()),
                 }
             });
+            // Waiting would not mend it, though the key may be made again.
+            if let Some(refusal) =
+                self.trouble.clone().filter(|own| own.kind() == ErrorKind::Denied)
+            {
+                self.unanswered.retain(|_, waiting| {
+                    waiting.left |= waiting.is_settlement();
+                    waiting.fail(&refusal);
+                    waiting.is_settlement()
+                });
+            }
             pause = (pause * 2).min(SLOWEST_REDIAL);
         }
     }

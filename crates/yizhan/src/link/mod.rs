@@ -234,8 +234,3 @@ impl Drop for Handle {
 fn closed() -> Error {
     Error::new(ErrorKind::Unavailable, "the client has been closed; connect a new one")
 }
-
-/// The error for a reply that does not fit its request.
-pub(crate) fn unexpected_reply() -> Error {
-    Error::outcome_unknown("the broker gave an answer that does not fit the request")
-}

@@ -179,7 +179,9 @@ async fn refusal_of(broker: &Broker, bytes: &[u8]) -> String {
 async fn hello(version: u32) -> Vec<u8> {
     let mut bytes = Vec::new();
     let mut writer = FrameWriter::new(&mut bytes);
-    writer.put(&Hello { version, session: SessionId([1; 16]) }, &Default::default()).unwrap();
+    writer
+        .put(&Hello { version, session: SessionId([1; 16]), key: None }, &Default::default())
+        .unwrap();
     writer.flush().await.unwrap();
     bytes
 }
@@ -210,7 +212,7 @@ async fn a_message_that_was_changed_on_the_way_is_stored_when_it_is_sent_again()
     let conversation = async |flip: u8| {
         let mut bytes = Vec::new();
         let mut writer = FrameWriter::new(&mut bytes);
-        let hello = Hello { version: VERSION, session: SessionId([1; 16]) };
+        let hello = Hello { version: VERSION, session: SessionId([1; 16]), key: None };
         writer.put(&hello, &Default::default()).unwrap();
         for (number, body, flip) in [(1, "10", flip), (2, "20", 0)] {
             let mut batch = BatchBuilder::default();

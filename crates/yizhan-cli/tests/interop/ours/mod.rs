@@ -3,6 +3,7 @@
 mod crossing;
 mod disputes;
 mod grpc;
+mod keys;
 mod restarts;
 mod setting_up;
 

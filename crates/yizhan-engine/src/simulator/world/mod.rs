@@ -193,6 +193,7 @@ impl World {
             reading: None,
             fault: None,
             skips_old: false,
+            defers: false,
         }
     }
 

@@ -163,6 +163,7 @@ impl World {
             reading: None,
             fault: None,
             skips_old: false,
+            defers: false,
         };
         self.machine.ask(Request::Join(Box::new(join))).unwrap();
     }

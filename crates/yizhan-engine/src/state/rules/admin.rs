@@ -149,16 +149,7 @@ impl Turn<'_> {
             )));
         }
         let id = self.ensure_topic(name, change.queues);
-        let topic = &self.ledger.topics[id];
-        let retention = Some(topic.retention.changed(change)).filter(|new| *new != topic.retention);
-        let window = topic.dedup.window;
-        let records = [
-            change.queues.filter(|queues| *queues > topic.queues).map(TopicRecord::QueuesGrown),
-            change.dedup_window.filter(|new| *new != window).map(TopicRecord::DedupWindowSet),
-            change.standard.filter(|new| *new != topic.standard).map(TopicRecord::StandardSet),
-            retention.map(TopicRecord::RetentionSet),
-        ];
-        for record in records.into_iter().flatten() {
+        for record in self.ledger.topics[id].records_for(change) {
             self.ledger.commit(Record::Topic(name.clone(), record));
         }
         Ok(())
@@ -239,4 +230,24 @@ fn place(topic: &Topic, place: RewindTo) -> Sequence {
 
 fn not_found(what: &str, name: &str) -> Error {
     Error::new(ErrorKind::NotFound, format!("there is no {what} {name}; see `yizhan {what} list`"))
+}
+
+impl Topic {
+    /// What a change makes different.
+    pub(super) fn records_for(
+        &self,
+        change: &TopicChange,
+    ) -> impl Iterator<Item = TopicRecord> + use<> {
+        let retention = Some(self.retention.changed(change)).filter(|new| *new != self.retention);
+        let records = [
+            change.queues.filter(|queues| *queues > self.queues).map(TopicRecord::QueuesGrown),
+            change
+                .dedup_window
+                .filter(|new| *new != self.dedup.window)
+                .map(TopicRecord::DedupWindowSet),
+            change.standard.filter(|new| *new != self.standard).map(TopicRecord::StandardSet),
+            retention.map(TopicRecord::RetentionSet),
+        ];
+        records.into_iter().flatten()
+    }
 }

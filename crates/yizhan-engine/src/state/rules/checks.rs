@@ -10,7 +10,7 @@ use yizhan_core::{
     operation::{CheckBack, Reply},
 };
 
-use super::{Turn, list::List};
+use super::{Turn, access::SEND, list::List};
 use crate::{
     address::Address,
     state::{
@@ -67,23 +67,32 @@ impl Turn<'_> {
         waiting.retain(|(connection, _)| self.live.clients.contains_key(connection));
         for (connection, poll) in waiting {
             let mut list = List::default();
-            while let Some(&(_, address)) = producers.agenda.first().filter(|(at, _)| *at <= now)
+            let pass = self.live.clients[&connection].pass.as_deref();
+            let (mut taken, mut rest) = (Vec::new(), producers.agenda.iter());
+            while let Some(&entry @ (_, address)) = rest.next().filter(|(at, _)| *at <= now)
                 && list.items.len() < poll.max
                 && let Some(topic) = self.ledger.common.undecided.get(address)
-                && self.list_waiting(&self.ledger.topics[topic], address, &mut list)
             {
-                producers.agenda.pop_first();
-                asked.push(address);
+                // A producer is asked only about what its key could have sent.
+                let topic = &self.ledger.topics[topic];
+                if pass.is_none_or(|pass| pass.check().is_ok() && pass.has(SEND, &topic.name)) {
+                    if !self.list_waiting(topic, address, &mut list) {
+                        break;
+                    }
+                    taken.push(entry);
+                }
             }
+            taken.iter().for_each(|entry| _ = producers.agenda.remove(entry));
+            asked.extend(taken.into_iter().map(|(_, address)| address));
             if list.items.is_empty() && now < poll.deadline {
                 producers.polls.push_back((connection, poll));
             } else {
                 self.respond(connection, poll.number, Ok(Reply::Waiting(list.items)), list.extents);
             }
         }
-        let listening = producers.polls.iter().any(|(_, poll)| poll.max > 0);
+        // What is due and was not taken is for no poll that waits. A new poll brings another look.
         let next_question =
-            producers.agenda.first().map(|(at, _)| *at).filter(|at| listening || *at > now);
+            producers.agenda.range((now, Address(u64::MAX))..).next().map(|(at, _)| *at);
         let deadlines = producers.polls.iter().map(|(_, poll)| poll.deadline);
         self.live.alarms.set(Alarm::Checks(id), deadlines.chain(next_question).min());
         if !producers.polls.is_empty() || !producers.agenda.is_empty() {

@@ -26,9 +26,10 @@ impl Turn<'_> {
             }
             Place::Released(at) => self.released_story(topic, at.sequence),
         };
-        let (entry, stage, groups) = told.ok_or_else(|| {
+        let (entry, stage, mut groups) = told.ok_or_else(|| {
             Error::new(ErrorKind::NotFound, "the message is not there; find it again")
         })?;
+        groups.retain(|own| self.may_see_group(&own.group));
         let sender = entry.and_then(|entry| self.ledger.common.holdings.sender(entry.sender));
         let stored_at = entry.map(|entry| entry.stored_at);
         let story = Story { topic: name.clone(), sender, stored_at, stage, groups };

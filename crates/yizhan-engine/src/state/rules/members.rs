@@ -20,6 +20,9 @@ impl Turn<'_> {
         if join.custom {
             self.check_custom([&join.group], join.topics.iter().map(|(topic, _)| topic))?;
         }
+        if join.defers {
+            self.check_filters(join)?;
+        }
         self.set_group(&join.group, &join.settings)?;
         let group = if join.broadcast {
             self.ensure_broadcast(&join.group, join.member)?
@@ -40,7 +43,7 @@ impl Turn<'_> {
             if let Some((_, footing)) = beginning {
                 self.enter_offsets(subscription, footing);
             }
-            filters.insert(subscription, filter.clone());
+            filters.insert(subscription, filter.clone().filter(|_| !join.defers));
         }
 
         self.remove_member(join.member);
@@ -71,6 +74,24 @@ impl Turn<'_> {
             client.members.insert(join.member);
         }
         self.renew(connection, join.member)
+    }
+
+    fn check_filters(&self, Join { group, topics, .. }: &Join) -> Result<()> {
+        let known = self.ledger.groups.get(group);
+        for (topic, stated) in topics {
+            let id = known.and_then(|group| group.subscriptions.get(topic));
+            if let Some((stated, own)) =
+                stated.as_ref().zip(id.map(|id| self.ledger.subscriptions[id].filter()))
+                && stated != own
+            {
+                let message = format!(
+                    "the filter of {group} on {topic} is {own}, and not {stated}; leave it out, or change it \
+                     with `yizhan group set`"
+                );
+                return Err(Error::new(ErrorKind::InUse, message));
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn renew(&mut self, connection: ConnectionId, id: MemberId) -> Result<Reply, Halt> {

@@ -4,6 +4,7 @@
 //! changed nothing. One that would hold others up does a step of its work and waits for its next
 //! turn, and each such step is safe to repeat.
 
+mod access;
 mod admin;
 mod broadcast;
 mod checks;
@@ -13,6 +14,7 @@ mod explain;
 mod filters;
 mod idleness;
 mod list;
+mod making;
 mod members;
 mod queues;
 mod rate;
@@ -26,11 +28,12 @@ mod settle;
 mod space;
 mod unreleased;
 
-use std::{collections::BTreeSet, ops::Deref, time::Duration};
+use std::{collections::BTreeSet, ops::Deref, sync::Arc, time::Duration};
 
 use yizhan_core::{
-    Error, Receipt, Span, limits,
+    Error, ErrorKind, Receipt, Span, limits,
     operation::{Call, QueueCall, Reply, Request},
+    rights::Pass,
 };
 
 use super::{
@@ -52,6 +55,8 @@ pub(crate) struct Turn<'a> {
     now: Now,
     /// How far the call in hand came in its earlier turns.
     progress: Progress,
+    /// The key of the call in hand. A program that embeds the engine has none, and may do anything.
+    pass: Option<Arc<Pass>>,
 }
 
 /// The ledger as the rules see it: free to read, and changed only by committing a record.
@@ -110,7 +115,7 @@ impl<'a> Turn<'a> {
     pub(super) fn new(state: &'a mut State, now: Now, journal: &'a mut dyn Journal) -> Self {
         let State { ledger, live, responses } = state;
         let ledger = Books { ledger, journal, commits: 0 };
-        Self { ledger, live, responses, now, progress: Progress::default() }
+        Self { ledger, live, responses, now, progress: Progress::default(), pass: None }
     }
 
     /// Picks up from the replayed log, which may be that of a backup.
@@ -148,10 +153,16 @@ impl<'a> Turn<'a> {
             self.respond(connection, call.number, result, Vec::new());
             return Ok(());
         }
+        self.pass = self.live.clients.get(&connection).and_then(|client| client.pass.clone());
         let commits_before = self.ledger.commits;
         let mut extents = Vec::new();
         self.progress = self.live.progress.remove(&connection).unwrap_or_default();
         let decision = match &call.request {
+            request if let Err(refusal) = self.authorise(request) => Err(refusal.into()),
+            Request::Key(_) => {
+                let message = "only a server has access keys; give its URL, or its --data-dir";
+                Err(Error::new(ErrorKind::Unsupported, message).into())
+            }
             Request::Send(sending) => self.send(sending, &call.messages),
             Request::Join(join) => self.join(connection, join),
             Request::Receive { member, max, wait, term } => {
@@ -248,6 +259,7 @@ impl<'a> Turn<'a> {
                 Timers::Releases(id) => {
                     let topic = &self.ledger.topics[id];
                     let due = topic.timers.between(None, now).take(left);
+                    let due = due.inspect(|(at, _)| self.live.timer_lateness.add(now.since(*at)));
                     let addresses = Vec::from_iter(due.map(|(_, address)| address));
                     left -= addresses.len();
                     self.release(topic.name.clone(), addresses);

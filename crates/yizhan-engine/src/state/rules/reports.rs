@@ -7,10 +7,12 @@ use yizhan_core::{
     operation::{
         GroupReport, Listing, MemberReport, Position, Query, Reply, SubscriptionReport, TopicReport,
     },
+    rights::Right,
 };
 
 use super::{
     Halt, Turn,
+    access::ADMIN,
     list::{List, PAGE_ITEMS},
 };
 use crate::{
@@ -42,14 +44,17 @@ impl Turn<'_> {
     ) -> Result<Reply, Halt> {
         Ok(match query {
             Query::Topics(after) => {
-                let names = self.ledger.topics.names.range(beyond(after.as_ref())).take(PAGE_ITEMS);
+                let names = self.ledger.topics.names.range(beyond(after.as_ref()));
+                let names = names.filter(|name| self.may_see(Right::ANY, name)).take(PAGE_ITEMS);
                 let topics = names.filter_map(|name| self.ledger.topics.named(name));
                 Reply::Topics(topics.map(|topic| self.topic_report(topic)).collect())
             }
             Query::Topic(name) => Reply::Topics(vec![self.topic_report(self.topic(name)?)]),
             Query::Groups(after) => {
                 let names = self.ledger.groups.range(beyond(after.as_ref())).map(|(name, _)| name);
-                let names = Vec::from_iter(names.take(PAGE_GROUPS).cloned());
+                let names = Vec::from_iter(
+                    names.filter(|name| self.may_see_group(name)).take(PAGE_GROUPS).cloned(),
+                );
                 let reports = names.iter().map(|name| self.group_report(name));
                 Reply::Groups(reports.collect::<Result<_, _>>()?)
             }
@@ -69,8 +74,9 @@ impl Turn<'_> {
             }
             Query::Find(text) => {
                 let terms = [Term::id(text.as_bytes()), Term::key(text), Term::order_key(text)];
-                Reply::Found(self.search(&terms)?)
+                Reply::Found(self.search(&terms, ADMIN)?)
             }
+            Query::May(..) => Reply::Done,
             Query::Explain(place) => {
                 let (story, extent) = self.explain(place)?;
                 extents.extend(extent);

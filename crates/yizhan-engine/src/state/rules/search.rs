@@ -3,15 +3,15 @@
 
 use std::cmp::Reverse;
 
-use yizhan_core::{limits, operation::Place};
+use yizhan_core::{limits, operation::Place, rights::Right};
 
 use super::{Halt, Turn};
 use crate::state::{Need, hashes::Term, live::Progress};
 
 impl Turn<'_> {
     /// Messages that have one of these terms. In each topic the unreleased come first, and then
-    /// the latest.
-    pub(super) fn search(&mut self, terms: &[Term]) -> Result<Vec<Place>, Halt> {
+    /// the latest. Only topics that the key has one of some rights on are searched.
+    pub(super) fn search(&mut self, terms: &[Term], any_of: &[Right]) -> Result<Vec<Place>, Halt> {
         let Progress { mut stage, from, mut found, .. } = std::mem::take(&mut self.progress);
         // A message only ever moves from the first of these to the second, so it can't be missed.
         let lookups = [&self.ledger.common.waiting, &self.ledger.common.past];
@@ -26,7 +26,11 @@ impl Turn<'_> {
         found.sort_unstable_by_key(|mention| (mention.topic, Reverse(mention.place)));
         found.dedup_by_key(|mention| (mention.topic, mention.place));
         let known = found.into_iter().filter_map(|mention| {
-            Some((mention, self.ledger.topic_mentioned(&mention)?.place_of(&mention)?))
+            let topic = self
+                .ledger
+                .topic_mentioned(&mention)
+                .filter(|own| self.may_see(any_of, &own.name))?;
+            Some((mention, topic.place_of(&mention)?))
         });
         let (found, places) = known.take(limits::MESSAGES_EXPLAINED).unzip();
         if stage == lookups.len() {

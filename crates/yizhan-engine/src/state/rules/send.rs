@@ -7,7 +7,7 @@ use yizhan_core::{
     operation::{Handle, Manner, Mark, Placed, Reply, Sending},
 };
 
-use super::{Halt, Turn};
+use super::{Halt, Turn, access::SEND};
 use crate::{
     address::Address,
     state::{
@@ -54,11 +54,16 @@ impl Turn<'_> {
         let ids = Vec::from_iter(sending.topics().map(|(name, _)| self.ledger.topics.id_of(name)));
         if sending.placing.is_some() {
             check_placing(sending, messages)?;
+            self.authorise_send(&sending.topic, ids[0].is_some())?;
             ids[0].map_or(Ok(()), |id| self.number(id))?;
         }
         let mut tally = Tally::default();
         let mut topics = self.topics_of(&ids);
         if topics.iter().flatten().any(|topic| topic.retention.quota.is_some()) {
+            // Consumed messages make way for a send, so it must not be one that will be refused.
+            topics
+                .iter_mut()
+                .for_each(|own| _ = own.take_if(|topic| !self.may_see(SEND, &topic.name)));
             for (id, wanted) in bytes_for_quotas(sending, messages, &topics) {
                 tally.quotas.insert(id, Ok(self.quota_left(id, wanted)?));
             }
@@ -68,9 +73,12 @@ impl Turn<'_> {
         let (mut shares, mut fates, mut not_stored) =
             (Vec::with_capacity(ids.len()), Vec::new(), Vec::new());
         for ((name, most), topic) in sending.topics().zip(topics) {
-            let mut count = 0;
+            let (mut count, allowed) = (0, self.authorise_send(name, topic.is_some()));
             for (message, place) in rest.by_ref().take(most) {
-                let fate = match self.admit((name, topic), manner, &message, &mut tally) {
+                let admission = allowed
+                    .clone()
+                    .and_then(|()| self.admit((name, topic), manner, &message, &mut tally));
+                let fate = match admission {
                     Ok(Admission::Stored(fate)) => fate,
                     Ok(Admission::DuplicateOf(first)) => {
                         not_stored.push((place, Ok(first)));

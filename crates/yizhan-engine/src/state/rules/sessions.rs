@@ -3,11 +3,12 @@
 //! A session numbers its calls and sends them in order. With each change, the log records the
 //! highest number answered and any answer that was not a plain success, in the same frame.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use yizhan_core::{
     Result, SessionId, limits,
     operation::{Call, Reply},
+    rights::Pass,
 };
 
 use super::Turn;
@@ -24,10 +25,17 @@ const MEMORY: Duration = limits::RESEND_HORIZON.saturating_mul(2);
 impl Turn<'_> {
     /// Admits a client. A session has one connection at a time, so end any earlier one first.
     pub fn connect(&mut self, connection: ConnectionId, session: Option<SessionId>) {
-        self.live.clients.insert(connection, Client { session, members: Default::default() });
+        self.live
+            .clients
+            .insert(connection, Client { session, pass: None, members: Default::default() });
         if let Some(session) = session {
             self.live.alarms.set(Alarm::Session(session), None);
         }
+    }
+
+    /// Holds a client's calls against an access key from now on.
+    pub fn restrict(&mut self, connection: ConnectionId, pass: Arc<Pass>) {
+        self.live.clients.entry(connection).and_modify(|client| client.pass = Some(pass));
     }
 
     /// Lets a client go. Its members keep their leases, since their handlers may still be running.

@@ -7,7 +7,11 @@ use yizhan_core::{
     operation::{Handle, Place, Reply, Waiting, Which},
 };
 
-use super::{Halt, Turn, list::List};
+use super::{
+    Halt, Turn,
+    access::{ADMIN, DECIDE},
+    list::List,
+};
 use crate::{
     address::Address,
     state::{
@@ -123,7 +127,9 @@ impl Turn<'_> {
 
     pub(super) fn list_undecided(&self, after: Option<Handle>, list: &mut List<Waiting>) {
         let from = after.map_or(Address(0), |handle| Address(handle.0.saturating_add(1)));
-        let mut undecided = self.ledger.common.undecided.range(from..);
+        let undecided = self.ledger.common.undecided.range(from..);
+        let mut undecided =
+            undecided.filter(|(_, id)| self.may_see(ADMIN, &self.ledger.topics[*id].name));
         undecided.all(|(at, topic)| self.list_waiting(&self.ledger.topics[topic], at, list));
     }
 
@@ -155,7 +161,7 @@ impl Turn<'_> {
         name: &TopicName,
         id: Term,
     ) -> Result<Option<(bool, &'static str)>, Halt> {
-        let places = self.search(&[id])?;
+        let places = self.search(&[id], DECIDE)?;
         let topic = self.topic(name)?;
         Ok(places.into_iter().find_map(|place| match place {
             Place::Released(at) if at.topic == *name => Some((true, "committed and released")),

@@ -11,7 +11,7 @@ use yizhan_core::{
 };
 use yizhan_wire::remoting::{Names, Packet, code};
 
-use super::{Asked, Outcome, Peer, by_queue, ms, time_of, unexpected, with_json};
+use super::{Asked, Outcome, Peer, by_queue, ms, time_of, with_json};
 use crate::remoting::consume::own_limit;
 
 type Rows = Vec<((String, u16), Offsets)>;
@@ -29,7 +29,7 @@ pub(super) fn all_groups(
                 groups.extend(page);
                 Ok(all_groups(groups, then))
             }
-            _ => Err(unexpected()),
+            _ => Err(Reply::unexpected()),
         },
     )
 }
@@ -47,8 +47,8 @@ fn with_group(
     then: impl FnOnce(GroupReport) -> Outcome + Send + 'static,
 ) -> Outcome {
     Outcome::call(Request::Query(Query::Group(group)), |_, reply, _| match reply {
-        Reply::Groups(mut groups) => groups.pop().map(then).ok_or_else(unexpected),
-        _ => Err(unexpected()),
+        Reply::Groups(mut groups) => groups.pop().map(then).ok_or_else(Reply::unexpected),
+        _ => Err(Reply::unexpected()),
     })
 }
 
@@ -65,7 +65,7 @@ fn survey(
     Outcome::call(
         QueueCall::Survey(Survey { source, number: None, group: Some(group.clone()), time: None }),
         move |_, reply, _| {
-            let Reply::Offsets(queues) = reply else { return Err(unexpected()) };
+            let Reply::Offsets(queues) = reply else { return Err(Reply::unexpected()) };
             rows.extend(
                 queues
                     .into_iter()
@@ -173,7 +173,7 @@ impl Peer {
             time: Some(time_of(time)),
         };
         Ok(Outcome::call(QueueCall::Survey(look), move |_, reply, _| {
-            let Reply::Offsets(queues) = reply else { return Err(unexpected()) };
+            let Reply::Offsets(queues) = reply else { return Err(Reply::unexpected()) };
             let chosen = queues
                 .into_iter()
                 .zip(0..)

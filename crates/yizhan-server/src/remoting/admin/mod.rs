@@ -13,7 +13,7 @@ use yizhan_wire::remoting::{Packet, code};
 use super::{
     Asked, BROKER, Outcome, Peer,
     offsets::{QueueName, time_of},
-    unexpected, with_json,
+    with_json,
 };
 
 impl Peer {
@@ -71,7 +71,7 @@ fn find(asked: &Asked) -> Result<Outcome> {
         fields.need("maxNum")?,
     );
     Ok(Outcome::call(find, move |peer, reply, messages| {
-        let Reply::Pulled(mut found) = reply else { return Err(unexpected()) };
+        let Reply::Pulled(mut found) = reply else { return Err(Reply::unexpected()) };
         let all = messages.pair_with(std::mem::take(&mut found.items), |item| item.damaged);
         let mut wanted = yizhan_core::BatchBuilder::default();
         for (item, message) in all.filter(|(item, _)| times.contains(&item.stored_at)).take(max) {

@@ -7,7 +7,7 @@ use yizhan_core::{
 };
 use yizhan_wire::remoting::{Names, Packet, code};
 
-use super::{Asked, Outcome, by_queue, groups::all_groups, ms, unexpected, with_json};
+use super::{Asked, Outcome, by_queue, groups::all_groups, ms, with_json};
 use crate::remoting::routes::queue_count;
 
 const READ_AND_WRITE: u8 = 6;
@@ -19,7 +19,7 @@ pub(super) fn list(asked: &Asked) -> Outcome {
 /// Tools find the groups by their retry queues, so those are listed too.
 fn list_after(names: Names, after: Option<TopicName>, mut listed: Vec<String>) -> Outcome {
     Outcome::call(Request::Query(Query::Topics(after)), |_, reply, _| {
-        let Reply::Topics(page) = reply else { return Err(unexpected()) };
+        let Reply::Topics(page) = reply else { return Err(Reply::unexpected()) };
         listed.extend(page.iter().map(|topic| names.outward(topic.name.as_str())));
         Ok(match page.last() {
             Some(last) => list_after(names, Some(last.name.clone()), listed),
@@ -55,7 +55,7 @@ pub(super) fn status(asked: &Asked) -> Result<Outcome> {
         Err(missing) if missing.kind() == ErrorKind::NotFound => {
             Ok(Packet::failure(code::NO_TOPIC, missing).into())
         }
-        other => Err(other.err().unwrap_or_else(unexpected)),
+        other => Err(other.err().unwrap_or_else(Reply::unexpected)),
     }))
 }
 
@@ -95,7 +95,7 @@ pub(super) fn groups(asked: &Asked) -> Result<Outcome> {
         return Ok(with_json(json!({ "groupList": [] })).into());
     };
     Ok(Outcome::call(Request::Query(Query::Topic(topic)), move |_, reply, _| {
-        let Reply::Topics(topics) = reply else { return Err(unexpected()) };
+        let Reply::Topics(topics) = reply else { return Err(Reply::unexpected()) };
         let groups = topics
             .iter()
             .flat_map(|topic| &topic.groups)

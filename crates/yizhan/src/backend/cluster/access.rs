@@ -2,14 +2,12 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use hmac::{Hmac, KeyInit, Mac};
-use sha1::Sha1;
 use tonic::{
     metadata::{AsciiMetadataValue, MetadataMap},
     transport::{Certificate, ClientTlsConfig, Endpoint},
 };
-use yizhan_core::{Error, Result, notation::Choice};
-use yizhan_wire::{grpc::Resource, rocketmq::Names};
+use yizhan_core::{Error, Result};
+use yizhan_wire::{grpc::Resource, rocketmq::Names, signature};
 
 use super::fault::chain;
 use crate::backend::{
@@ -39,17 +37,9 @@ impl Access {
     /// A key in the URL comes before `key`.
     pub fn new(text: &str, key: Option<AccessKey>) -> Result<Self> {
         let url = Url::parse(text, DEFAULT_PORT, &["tls", "ca", "namespace", "instance"])?;
-        let read = |path| {
-            let unreadable =
-                |cause| Error::invalid(format!("can't read the URL's ca, {path}: {cause}"));
-            std::fs::read(path).map(Certificate::from_pem).map_err(unreadable)
-        };
-        let authority = url.option("ca").map(read).transpose()?;
-        let tls = url.option("tls").map(bool::from_word).transpose();
-        let tls = tls.map_err(|_| Error::invalid("in the URL, write tls=true or tls=false"))?;
         let access = Self {
-            tls: tls.or(authority.is_some().then_some(true)),
-            authority,
+            tls: url.tls()?,
+            authority: url.authority()?.map(Certificate::from_pem),
             prefix: url.option("namespace").map(|name| format!("{name}%")).unwrap_or_default(),
             instance: url.option("instance").unwrap_or_default().into(),
             key: url.key.or(key),
@@ -86,7 +76,7 @@ impl Access {
     pub fn headers(&self, client: &str) -> Result<MetadataMap> {
         let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ").to_string();
         let credential = self.key.as_ref().map(|AccessKey { name, secret }| {
-            let signature = signature(secret, &time);
+            let signature = signature::grpc(secret, time.as_bytes());
             format!("MQv2-HMAC-SHA1 Credential={name}, SignedHeaders=x-mq-date-time, Signature={signature}")
         });
         let mut headers = MetadataMap::with_capacity(12);
@@ -108,16 +98,6 @@ impl Access {
         }
         Ok(headers)
     }
-}
-
-fn signature(secret: &str, text: &str) -> String {
-    let hash = Hmac::<Sha1>::new_from_slice(secret.as_bytes()).expect("a key can have any length");
-    hash.chain_update(text)
-        .finalize()
-        .into_bytes()
-        .iter()
-        .map(|byte| format!("{byte:02X}"))
-        .collect()
 }
 
 #[cfg(test)]

@@ -211,7 +211,11 @@ impl Calls {
                 _ => return Err(Capability::Administration.refusal()),
             },
             Request::Goodbye => ready(done()).boxed(),
-            Request::Query(_) | Request::Backup(_) | Request::Queue(_) | Request::Bridge(_) => {
+            Request::Query(_)
+            | Request::Backup(_)
+            | Request::Queue(_)
+            | Request::Bridge(_)
+            | Request::Key(_) => {
                 return Err(Capability::Administration.refusal());
             }
         })

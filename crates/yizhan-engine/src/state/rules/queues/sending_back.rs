@@ -5,6 +5,7 @@ use std::time::Duration;
 use yizhan_core::{
     Batch, ClientName, Error, ErrorKind, MemberId, Reason, Result, Sequence, Span, TopicName,
     operation::{Manner, Mark, Place, Reply, Returned, RewindTo, SendBack, Sending, Verdict},
+    rights::Right,
 };
 
 use super::{Halt, Turn};
@@ -23,6 +24,8 @@ impl Turn<'_> {
         let Returned::Copied { topic, attempt } = &back.message else {
             return Ok(self.send_back_marked(back).map(drop)?);
         };
+        // The right to consume in the group covers all that it reads, and its own topic.
+        self.pass = None;
         let id =
             copy.iter().next().ok_or_else(|| Error::invalid("the send-back has no copy"))?.id();
         let group = self
@@ -32,7 +35,7 @@ impl Turn<'_> {
             .map(|group| group.subscriptions.clone())
             .unwrap_or_default();
         let places = if *attempt > 0 {
-            self.search(&[Term::id(id.as_str().as_bytes())])?
+            self.search(&[Term::id(id.as_str().as_bytes())], Right::ANY)?
         } else {
             Vec::new()
         };

@@ -5,7 +5,12 @@ use yizhan_core::{
     operation::{Mark, Offsets, Place, Position, Pull, Pulled, Queued, Reply, Source, Survey},
 };
 
-use super::{Halt, Turn, pulls::not_own_retries, queue_of, queued};
+use super::{
+    super::access::{DECIDE, READ},
+    Halt, Turn,
+    pulls::not_own_retries,
+    queue_of, queued,
+};
 use crate::{
     address::{Address, Extent},
     state::{
@@ -128,20 +133,27 @@ impl Turn<'_> {
             .and_then(|receipt| self.ledger.leases.first_within(receipt..receipt + 1));
         let leased = leased
             .map(|run| (self.ledger.subscriptions[&run.subscription].topic, run.sequences.first));
-        let place = self.ledger.topics.iter().filter(|topic| !topic.deleted).find_map(|topic| {
-            let sequence = leased
-                .filter(|(id, _)| *id == topic.id)
-                .map(|(_, at)| at)
-                .or_else(|| topic.marked(mark));
-            let handle =
-                mark.handle().filter(|handle| topic.unreleased.contains(Address(handle.0)));
-            let released = sequence
-                .map(|sequence| Place::Released(Position { topic: topic.name.clone(), sequence }));
-            Some((
-                topic.id,
-                released.or(handle.map(|handle| Place::Unreleased(topic.name.clone(), handle)))?,
-            ))
-        });
+        let place = self
+            .ledger
+            .topics
+            .iter()
+            .filter(|topic| !topic.deleted && self.may_see(READ, &topic.name))
+            .find_map(|topic| {
+                let sequence = leased
+                    .filter(|(id, _)| *id == topic.id)
+                    .map(|(_, at)| at)
+                    .or_else(|| topic.marked(mark));
+                let handle =
+                    mark.handle().filter(|handle| topic.unreleased.contains(Address(handle.0)));
+                let released = sequence.map(|sequence| {
+                    Place::Released(Position { topic: topic.name.clone(), sequence })
+                });
+                Some((
+                    topic.id,
+                    released
+                        .or(handle.map(|handle| Place::Unreleased(topic.name.clone(), handle)))?,
+                ))
+            });
         let unknown = || {
             Error::new(
                 ErrorKind::NotFound,
@@ -160,7 +172,7 @@ impl Turn<'_> {
         extents: &mut Vec<Extent>,
     ) -> Result<Reply, Halt> {
         self.number(self.topic(name)?.id)?;
-        let places = self.search(&[Term::id(text.as_bytes()), Term::key(text)])?;
+        let places = self.search(&[Term::id(text.as_bytes()), Term::key(text)], READ)?;
         Ok(self.list_places(self.topic(name)?, places, extents))
     }
 
@@ -201,6 +213,7 @@ impl Turn<'_> {
         let address = mark.handle().map(|handle| Address(handle.0));
         let half = address.and_then(|address| {
             let topic = &self.ledger.topics[self.ledger.common.undecided.get(address)?];
+            self.may_see(DECIDE, &topic.name).then_some(())?;
             let half = topic
                 .unreleased
                 .get(address)

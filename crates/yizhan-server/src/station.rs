@@ -1,0 +1,158 @@
+//! What all of a server's connections share, and what each protocol is told of its own.
+
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use tokio::{sync::watch, task::spawn_blocking};
+use yizhan_core::{
+    Error, ErrorKind, Result,
+    operation::{KeyCall, Reply},
+    rights::Pass,
+};
+use yizhan_engine::Engine;
+
+use crate::{Keys, flow::Budget, grpc::Clients, keys::Key, lobby::Seat, remoting::Registry};
+
+/// Who may use a server that has no access key yet. Once it has one, every request needs one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Only this machine. Any other address is refused.
+    LoopbackOnly,
+    /// Anyone who can reach the address.
+    Anonymous,
+    /// Nobody.
+    KeysOnly,
+}
+
+/// How much all of a server's clients may use together.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Further connections wait to be accepted. The limit on open files can make it fewer.
+    pub connections: usize,
+    /// The bytes of requests and answers under way, beyond 64 KiB for each connection.
+    pub bytes_in_flight: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { connections: 20_000, bytes_in_flight: 256 << 20 }
+    }
+}
+
+pub(crate) struct Station {
+    pub engine: Engine,
+    pub keys: Arc<Keys>,
+    pub access: Access,
+    pub budget: Arc<Budget>,
+    pub advertised: Option<Arc<Advertised>>,
+    pub has_vip: bool,
+    pub registry: Arc<Registry>,
+    pub clients: Arc<Clients>,
+    /// The open connections of each [`Protocol`].
+    pub connections: [AtomicU64; 3],
+    /// Its sender is dropped when the server stops.
+    pub stopping: watch::Receiver<()>,
+    ids: (u128, AtomicU64),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Protocol {
+    Native,
+    Remoting,
+    Http,
+}
+
+/// The address that clients are told to dial.
+#[derive(Debug)]
+pub(crate) struct Advertised {
+    pub text: String,
+    /// Its host need not have an address from here.
+    pub resolved: Option<SocketAddr>,
+}
+
+/// One connection.
+pub(crate) struct Caller {
+    pub station: Arc<Station>,
+    pub address: SocketAddr,
+    /// The address that it dialled, as far as this machine can tell, on the main port.
+    pub local: SocketAddr,
+    /// Whether the server requires TLS, and this has none.
+    pub lacks_tls: bool,
+    pub seat: Seat,
+}
+
+impl Station {
+    pub fn new(
+        engine: Engine,
+        access: Access,
+        limits: Limits,
+        stopping: watch::Receiver<()>,
+    ) -> Result<Self> {
+        Ok(Self {
+            keys: engine.directory().map_or_else(|| Ok(Keys::in_memory()), Keys::kept_in)?,
+            access,
+            budget: Budget::new(limits.bytes_in_flight),
+            advertised: None,
+            has_vip: false,
+            registry: Arc::default(),
+            clients: Clients::new(engine.clone(), stopping.clone()),
+            connections: Default::default(),
+            stopping,
+            engine,
+            ids: (u128::from_le_bytes(crate::random_bytes()?), AtomicU64::new(0)),
+        })
+    }
+
+    /// Who a request is from. See [`Keys::identify`].
+    pub fn identify(
+        &self,
+        name: Option<&str>,
+        proves: impl FnOnce(&str) -> bool,
+    ) -> Result<Arc<Key>> {
+        let key = self.keys.identify(name, proves)?;
+        if key.kept.is_none() && self.access == Access::KeysOnly {
+            Err(Pass::missing())
+        } else {
+            Ok(key)
+        }
+    }
+
+    pub async fn manage_keys(&self, key: &Key, call: KeyCall) -> Result<Reply> {
+        let (keys, pass) = (self.keys.clone(), key.pass.clone());
+        spawn_blocking(move || keys.answer_for(&pass, call))
+            .await
+            .map_err(Error::outcome_unknown)?
+    }
+
+    /// A number for a message's or a member's id, which no other has.
+    pub fn new_id(&self) -> u128 {
+        self.ids.0.wrapping_add(self.ids.1.fetch_add(1, Ordering::Relaxed).into())
+    }
+
+    pub async fn stopped(&self) {
+        let _ = self.stopping.clone().changed().await;
+    }
+}
+
+impl Caller {
+    /// Who a request is from. The connection's handshake is over once that is somebody.
+    pub fn identify(
+        &self,
+        name: Option<&str>,
+        proves: impl FnOnce(&str) -> bool,
+    ) -> Result<Arc<Key>> {
+        self.check_tls()?;
+        self.station.identify(name, proves).inspect(|_| self.seat.leave())
+    }
+
+    pub fn check_tls(&self) -> Result<()> {
+        let message =
+            "this server requires TLS; turn it on in the client, as with ?tls=true or https://";
+        if self.lacks_tls { Err(Error::new(ErrorKind::Denied, message)) } else { Ok(()) }
+    }
+}
