@@ -16,6 +16,19 @@ use crate::{
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Batch(Bytes);
 
+/// Bytes that drop something once no part of them is in use.
+pub fn keeping(bytes: Bytes, kept: impl Send + 'static) -> Bytes {
+    struct Keeper<T>(Bytes, T);
+
+    impl<T> AsRef<[u8]> for Keeper<T> {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+
+    Bytes::from_owner(Keeper(bytes, kept))
+}
+
 impl Batch {
     /// Takes bytes from outside, checking each message's checksum, form and limits.
     pub fn parse(bytes: Bytes) -> Result<Self> {
@@ -31,6 +44,12 @@ impl Batch {
     /// The encoded messages.
     pub fn bytes(&self) -> &Bytes {
         &self.0
+    }
+
+    /// The same, which drops something once no part of it is in use.
+    #[must_use]
+    pub fn keeping(self, kept: impl Send + 'static) -> Self {
+        Self(keeping(self.0, kept))
     }
 
     /// Each message, borrowed.

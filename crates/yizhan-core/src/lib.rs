@@ -24,7 +24,7 @@ mod span;
 mod text;
 mod time;
 
-pub use batch::{Batch, BatchBuilder, Carriage};
+pub use batch::{Batch, BatchBuilder, Carriage, keeping};
 pub use envelope::Envelope;
 pub use error::{Error, ErrorKind, Result};
 pub use filter::Filter;

@@ -32,6 +32,6 @@ mod vitals;
 
 pub use clock::{Clock, ManualClock};
 pub use mending::{Loss, Repair, Verification, repair, verify};
-pub use runner::{Answers, Connection, Engine, Options, Tuning};
+pub use runner::{Answers, Connection, Engine, Options, Room, Tuning};
 pub use state::Opening;
 pub use vitals::{Durations, Vitals};

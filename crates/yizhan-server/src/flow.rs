@@ -8,7 +8,10 @@ use std::{
     time::Duration,
 };
 
+use futures_util::FutureExt;
+use tokio::sync::Semaphore;
 use yizhan_core::{Error, ErrorKind, Result};
+use yizhan_engine::Answers;
 
 /// The server stops reading from a client that has this much unanswered...
 pub(crate) const UNANSWERED_CALLS: usize = 65_536;
@@ -30,12 +33,14 @@ const TRANSFER_PATIENCE: Duration = Duration::from_secs(60);
 const SHORTAGE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What a connection can hold outside the budget, so that large transfers never hold up small ones.
-const ALLOWANCE_BYTES: usize = 64 << 10;
+pub(crate) const ALLOWANCE_BYTES: usize = 64 << 10;
 
 /// The bytes in flight on all connections.
 pub(crate) struct Budget {
     most: usize,
     used: AtomicUsize,
+    /// For messages that are being fetched or written. It is half, so that readers can't shut senders out.
+    outward: Arc<Semaphore>,
 }
 
 /// One connection's or one request's part of the budget.
@@ -48,7 +53,25 @@ pub(crate) struct Claim {
 
 impl Budget {
     pub fn new(most: usize) -> Arc<Self> {
-        Arc::new(Self { most, used: AtomicUsize::new(0) })
+        Arc::new(Self {
+            most,
+            used: AtomicUsize::new(0),
+            outward: Semaphore::new((most / 2).min(Semaphore::MAX_PERMITS)).into(),
+        })
+    }
+
+    /// Has large answers wait their turn, so that clients which don't read can hold only so much.
+    pub fn ration(&self, answers: &mut Answers) {
+        let (outward, most) = (self.outward.clone(), self.most / 2);
+        answers.ration(move |bytes| {
+            let room = || {
+                outward
+                    .clone()
+                    .acquire_many_owned(bytes.min(most) as u32)
+                    .map(|permit| Box::new(permit) as _)
+            };
+            (bytes > ALLOWANCE_BYTES).then(|| room().boxed())
+        });
     }
 
     pub fn claim(self: &Arc<Self>) -> Claim {
@@ -61,7 +84,11 @@ impl Budget {
 
     /// How long a transfer may take.
     pub fn patience(&self) -> Duration {
-        if self.used() > self.most / 4 * 3 { SHORTAGE_PATIENCE } else { TRANSFER_PATIENCE }
+        if self.used() > self.most / 4 * 3 || self.outward.available_permits() == 0 {
+            SHORTAGE_PATIENCE
+        } else {
+            TRANSFER_PATIENCE
+        }
     }
 }
 

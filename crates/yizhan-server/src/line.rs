@@ -14,9 +14,9 @@ use yizhan_core::{
     Batch, Error, ErrorKind, Receipt, Result, Span,
     operation::{Answer, Call, Reply, Request, Settlement, Verdict},
 };
-use yizhan_engine::{Answers, Connection, Engine};
+use yizhan_engine::{Answers, Connection};
 
-use crate::{flow::UNANSWERED_CALLS, keys::Key};
+use crate::{flow::UNANSWERED_CALLS, keys::Key, station::Station};
 
 pub(crate) struct Line {
     calls: Mutex<Calls>,
@@ -49,8 +49,8 @@ impl Calls {
 
 impl Line {
     /// It ends with its key. Sends are refused while it has `most_bytes` of them unconfirmed.
-    pub fn open(engine: &Engine, key: Arc<Key>, most_bytes: usize) -> Result<Arc<Self>> {
-        let (mut connection, answers) = engine.connect(None)?;
+    pub fn open(station: &Station, key: Arc<Key>, most_bytes: usize) -> Result<Arc<Self>> {
+        let (mut connection, answers) = station.connect(None)?;
         connection.restrict(key.pass.clone());
         let calls = Mutex::new(Calls {
             connection: Ok(connection),

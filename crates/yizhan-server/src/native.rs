@@ -101,7 +101,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Client<R, W> {
             proof.is_some_and(|own| signature::is_same(own.0, Proof::new(secret, &challenge).0))
         };
         let key = caller.identify(name.as_deref(), proves)?;
-        let (mut connection, answers) = caller.station.engine.connect(Some(session))?;
+        let (mut connection, answers) = caller.station.connect(Some(session))?;
         connection.restrict(key.pass.clone());
         self.put(NO_CALL, Ok(Reply::Done));
         Ok((key, (connection, answers)))

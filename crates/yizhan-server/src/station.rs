@@ -8,15 +8,26 @@ use std::{
     },
 };
 
-use tokio::{sync::watch, task::spawn_blocking};
+use tokio::{
+    sync::{Notify, watch},
+    task::{JoinSet, spawn_blocking},
+    time::{Instant, sleep},
+};
 use yizhan_core::{
-    Error, ErrorKind, Result,
+    Error, ErrorKind, Result, SessionId,
     operation::{KeyCall, Reply},
     rights::Pass,
 };
-use yizhan_engine::Engine;
+use yizhan_engine::{Answers, Connection, Engine};
 
-use crate::{Keys, flow::Budget, grpc::Clients, keys::Key, lobby::Seat, remoting::Registry};
+use crate::{
+    Keys,
+    flow::{ALLOWANCE_BYTES, Budget, TICK},
+    grpc::Clients,
+    keys::Key,
+    lobby::Seat,
+    remoting::Registry,
+};
 
 /// Who may use a server that has no access key yet. Once it has one, every request needs one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +95,8 @@ pub(crate) struct Caller {
     /// Whether the server requires TLS, and this has none.
     pub lacks_tls: bool,
     pub seat: Seat,
+    /// Ends it, if it is one of HTTP.
+    pub hang_up: Notify,
 }
 
 impl Station {
@@ -100,7 +113,7 @@ impl Station {
             advertised: None,
             has_vip: false,
             registry: Arc::default(),
-            clients: Clients::new(engine.clone(), stopping.clone()),
+            clients: Clients::new(stopping.clone()),
             connections: Default::default(),
             stopping,
             engine,
@@ -120,6 +133,12 @@ impl Station {
         } else {
             Ok(key)
         }
+    }
+
+    pub fn connect(&self, session: Option<SessionId>) -> Result<(Connection, Answers)> {
+        let (connection, mut answers) = self.engine.connect(session)?;
+        self.budget.ration(&mut answers);
+        Ok((connection, answers))
     }
 
     pub async fn manage_keys(&self, key: &Key, call: KeyCall) -> Result<Reply> {
@@ -148,6 +167,21 @@ impl Caller {
     ) -> Result<Arc<Key>> {
         self.check_tls()?;
         self.station.identify(name, proves).inspect(|_| self.seat.leave())
+    }
+
+    /// Hangs up unless what this gives is dropped in time. HTTP/2 lets a client leave a response unread
+    /// while its socket is not.
+    pub fn await_reading(self: &Arc<Self>, response_bytes: usize) -> Option<JoinSet<()>> {
+        (response_bytes > ALLOWANCE_BYTES).then(|| {
+            let (caller, since, mut watcher) = (self.clone(), Instant::now(), JoinSet::new());
+            watcher.spawn(async move {
+                while since.elapsed() <= caller.station.budget.patience() {
+                    sleep(TICK).await;
+                }
+                caller.hang_up.notify_one();
+            });
+            watcher
+        })
     }
 
     pub fn check_tls(&self) -> Result<()> {

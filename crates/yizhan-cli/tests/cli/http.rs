@@ -231,6 +231,7 @@ fn administration_tells_what_the_command_line_tells() {
     assert_eq!(http.json("POST /v1/groups/g/pause", "")["paused"], true);
     assert!(receive(&http, json!({})).is_empty());
     http.json("POST /v1/groups/g/resume", "");
+    assert_eq!(each(&receive(&http, json!({})), "body"), json!(["a"]));
     assert_eq!(
         http.json(
             "POST /v1/topics/t/reschedule",

@@ -56,7 +56,7 @@ fn the_first_key_closes_the_server_and_revoking_the_last_does_not_open_it() {
 
     let recover =
         format!("key create root --secret-stdin --data-dir {}", server.data.path().display());
-    line(&recover, "root-secret").fails(1, "in use");
+    line(&recover, "root-secret").fails(1, "is locked");
     server.process.signal(Signal::TERM);
     server.process.wait();
     line(&recover, "root-secret").text();
@@ -117,7 +117,7 @@ fn a_send_that_shares_a_call_with_a_refused_one_is_stored() {
             .await
             .unwrap();
         let send = |topic| mq.send(topic, yizhan::Message::text("x"));
-        let (refused, stored) = tokio::join!(send("ledger"), send("orders.eu"));
+        let (refused, stored, _) = tokio::join!(send("ledger"), send("orders.eu"), send("stock"));
         assert_eq!(
             (refused.unwrap_err().kind(), stored.is_ok()),
             (yizhan::ErrorKind::Denied, true)

@@ -4,11 +4,11 @@ use std::{
     collections::{BTreeMap, VecDeque},
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
 use futures_channel::{mpsc, oneshot};
-use futures_util::{Stream, StreamExt, stream::FuturesUnordered};
+use futures_util::{Stream, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use yizhan_core::{
     Batch, Error, ErrorKind, Reason, Result, SessionId, Span,
@@ -38,8 +38,17 @@ pub(crate) fn open(
 ) -> Result<(Connection, Answers)> {
     let (outlet, incoming) = mpsc::unbounded();
     let id = shared.enter(|core, now| core.connect(session, outlet, now))?;
-    let (ready, unread, reading, backup) = Default::default();
-    let answers = Answers { shared: shared.clone(), incoming, ready, unread, reading, backup };
+    let (ready, unread, reading, backup, ration, awaited) = Default::default();
+    let answers = Answers {
+        shared: shared.clone(),
+        incoming,
+        ready,
+        unread,
+        reading,
+        backup,
+        ration,
+        awaited,
+    };
     Ok((Connection { shared, id, pass: None }, answers))
 }
 
@@ -111,7 +120,14 @@ pub struct Answers {
     unread: VecDeque<Response>,
     reading: FuturesUnordered<oneshot::Receiver<Answer>>,
     backup: Arc<Mutex<Option<Arc<Backup>>>>,
+    ration: Option<Ration>,
+    /// Room for the first that is unread.
+    awaited: Option<Room>,
 }
+
+/// Waits for room in memory, and gives what holds that room until it is dropped.
+pub type Room = BoxFuture<'static, Box<dyn Send>>;
+type Ration = Box<dyn Fn(usize) -> Option<Room> + Send>;
 
 impl Stream for Answers {
     type Item = Answer;
@@ -128,6 +144,7 @@ impl Stream for Answers {
             return Poll::Ready(Some(without_messages(response)));
         }
         while this.reading.len() < READS_AHEAD
+            && let Poll::Ready(room) = this.poll_room(cx)
             && let Some(response) = this.unread.pop_front()
         {
             let recent = response
@@ -136,20 +153,38 @@ impl Stream for Answers {
                 .then(|| this.shared.reader.fetch_recent(&response.extents));
             match recent.flatten() {
                 Some(fetched) => {
-                    return Poll::Ready(Some(fill(&this.shared, response, Ok(fetched))));
+                    return Poll::Ready(Some(within(
+                        room,
+                        fill(&this.shared, response, Ok(fetched)),
+                    )));
                 }
-                None => this.read_from_disk(response),
+                None => this.read_from_disk(response, room),
             }
         }
         match this.reading.poll_next_unpin(cx) {
             Poll::Ready(Some(answer)) => Poll::Ready(answer.ok()),
-            Poll::Ready(None) if ended => Poll::Ready(None),
+            Poll::Ready(None) if ended && this.unread.is_empty() => Poll::Ready(None),
             _ => Poll::Pending,
         }
     }
 }
 
 impl Answers {
+    /// Fetches an answer's messages only once `ask` has given room for so many bytes, if it wants to.
+    pub fn ration(&mut self, ask: impl Fn(usize) -> Option<Room> + Send + 'static) {
+        self.ration = Some(Box::new(ask));
+    }
+
+    fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<Option<Box<dyn Send>>> {
+        if let (None, Some(ask), Some(next)) = (&self.awaited, &self.ration, self.unread.front()) {
+            self.awaited = ask(next.extents.iter().map(|extent| extent.size as usize).sum());
+        }
+        let Some(awaited) = &mut self.awaited else { return Poll::Ready(None) };
+        let room = ready!(awaited.as_mut().poll(cx));
+        self.awaited = None;
+        Poll::Ready(Some(room))
+    }
+
     fn sort(&mut self, responses: Vec<Response>) {
         for response in responses {
             let is_ready = response.extents.is_empty() && response.backup.is_none();
@@ -158,7 +193,7 @@ impl Answers {
         }
     }
 
-    fn read_from_disk(&mut self, response: Response) {
+    fn read_from_disk(&mut self, response: Response, room: Option<Box<dyn Send>>) {
         let (done, answer) = oneshot::channel();
         let (shared, under_way) = (self.shared.clone(), self.backup.clone());
         self.shared.readers.run(move |buffer| {
@@ -174,9 +209,17 @@ impl Answers {
                 let fetched = shared.reader.fetch(&response.extents, buffer);
                 fill(&shared, response, fetched)
             };
-            let _ = done.send(answer);
+            let _ = done.send(within(room, answer));
         });
         self.reading.push(answer);
+    }
+}
+
+fn within(room: Option<Box<dyn Send>>, answer: Answer) -> Answer {
+    if room.is_none() {
+        answer
+    } else {
+        Answer { messages: answer.messages.keeping(room), ..answer }
     }
 }
 

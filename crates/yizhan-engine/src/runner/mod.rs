@@ -19,7 +19,7 @@ use std::{
     thread,
 };
 
-pub use connection::{Answers, Connection};
+pub use connection::{Answers, Connection, Room};
 use futures_channel::oneshot;
 use futures_util::{FutureExt, future};
 pub(crate) use shared::panicked;

@@ -17,14 +17,13 @@ use yizhan_core::{
     operation::{Join, Reply, Request, Standing, Verdict},
     rights::KeyName,
 };
-use yizhan_engine::Engine;
 use yizhan_wire::{
     grpc::{Notice, Status, code},
     rocketmq::client_name,
 };
 
 use super::{Refusal, Result};
-use crate::{flow::UNANSWERED_BYTES, keys::Key, line::Line};
+use crate::{flow::UNANSWERED_BYTES, keys::Key, line::Line, station::Station};
 
 const MOST_CLIENTS: usize = 20_000;
 const TICK: Duration = Duration::from_secs(5);
@@ -38,7 +37,6 @@ const LONGEST_HOLD: Duration = Duration::from_secs(3 * 3600);
 const LONGEST_IDLE: Duration = Duration::from_secs(300);
 
 pub(crate) struct Clients {
-    engine: Engine,
     stopping: watch::Receiver<()>,
     /// By key too, so that none can act as another key's client.
     all: Mutex<HashMap<(Option<KeyName>, ClientName), Arc<Client>>>,
@@ -80,12 +78,17 @@ pub(super) struct Held {
 }
 
 impl Clients {
-    pub fn new(engine: Engine, stopping: watch::Receiver<()>) -> Arc<Self> {
-        Arc::new(Self { engine, stopping, all: Mutex::default() })
+    pub fn new(stopping: watch::Receiver<()>) -> Arc<Self> {
+        Arc::new(Self { stopping, all: Mutex::default() })
     }
 
     /// The client with this id, which has just been heard from.
-    pub(super) fn named(self: &Arc<Self>, key: Arc<Key>, id: &str) -> Result<Arc<Client>> {
+    pub(super) fn named(
+        self: &Arc<Self>,
+        station: &Station,
+        key: Arc<Key>,
+        id: &str,
+    ) -> Result<Arc<Client>> {
         if id.is_empty() {
             return Err(Refusal(Status::new(code::NO_CLIENT_ID, "x-mq-client-id is missing")));
         }
@@ -106,7 +109,7 @@ impl Clients {
         let (held, (members, notices, checked)) = (held.unwrap_or_default(), Default::default());
         let state = Mutex::new(State { heard_at: Instant::now(), members, held, notices, checked });
         let (line, is_over) =
-            (Line::open(&self.engine, key.clone(), UNANSWERED_BYTES)?, watch::Sender::new(false));
+            (Line::open(station, key.clone(), UNANSWERED_BYTES)?, watch::Sender::new(false));
         let client = Arc::new(Client { name, key, line, state, is_over });
         all.insert(id, client.clone());
         tokio::spawn(self.clone().keep(client.clone()));

@@ -6,7 +6,7 @@ mod routes;
 mod send;
 mod telemetry;
 
-use std::{any::TypeId, net::SocketAddr, sync::Arc};
+use std::{any::TypeId, sync::Arc};
 
 use axum::{
     Extension, Router,
@@ -44,7 +44,7 @@ type Result<T> = std::result::Result<T, Refusal>;
 #[derive(Clone)]
 struct Asker {
     client: Arc<Client>,
-    address: SocketAddr,
+    caller: Arc<Caller>,
     names: Names,
     is_go: bool,
 }
@@ -129,7 +129,11 @@ async fn receive(request: Request, asker: Asker) -> Response {
         asker.clone().receive(asked.into_inner()).map(|outcome| {
             let refusal =
                 |Refusal(status)| vec![Received { status: Some(status), ..Received::default() }];
-            Ok(streamed(stream::iter(outcome.unwrap_or_else(refusal))))
+            let items = outcome.unwrap_or_else(refusal);
+            let bodies =
+                items.iter().flat_map(|item| &item.message).map(|parcel| parcel.body.len());
+            let watcher = asker.caller.await_reading(bodies.sum());
+            Ok(streamed(stream::iter(items).inspect(move |_| _ = &watcher)))
         })
     });
     codec().server_streaming(call, request).await.into_response()
@@ -163,7 +167,7 @@ fn streamed<T: 'static>(
 }
 
 impl Asker {
-    fn of(caller: &Caller, headers: &HeaderMap) -> Result<Self> {
+    fn of(caller: &Arc<Caller>, headers: &HeaderMap) -> Result<Self> {
         let header = |name| {
             String::from_utf8_lossy(headers.get(name).map_or(&[][..], |value| value.as_bytes()))
         };
@@ -182,8 +186,12 @@ impl Asker {
             .identify(name, proves)
             .map_err(|refusal| Refusal(Status::new(code::UNAUTHORISED, refusal)))?;
         Ok(Self {
-            client: caller.station.clients.named(key, &header("x-mq-client-id"))?,
-            address: caller.address,
+            client: caller.station.clients.named(
+                &caller.station,
+                key,
+                &header("x-mq-client-id"),
+            )?,
+            caller: caller.clone(),
             names: Names::within(&header("x-mq-namespace")),
             is_go: header("x-mq-language").starts_with("GO"),
         })

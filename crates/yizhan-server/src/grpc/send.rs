@@ -44,7 +44,7 @@ impl Asker {
                 .into());
             }
             let is_delayed = own.is_some_and(|own| own.due.is_some());
-            let (id, message) = parcel.convert(self.address)?;
+            let (id, message) = parcel.convert(self.caller.address)?;
             batch.push(id, &message)?;
             let id_if = |holds: bool| if holds { id.to_string() } else { String::new() };
             let (transaction, recall_handle) = (id_if(is_half), id_if(is_delayed));

@@ -13,14 +13,14 @@ use bytes::Bytes;
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use yizhan_core::{Error, Result};
+use yizhan_core::{Error, Result, keeping};
 
 use super::{
     Problem, body,
     front::{Asker, Front},
     problem,
 };
-use crate::flow::Claim;
+use crate::{flow::Claim, station::Caller};
 
 const JSON: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/json")];
 
@@ -75,9 +75,9 @@ impl Api {
                 (request.into_parts(), front.station.budget.claim());
             let (asker, parameters) = (front.asker(&head)?, parameters(&mut head).await?);
             let input = body::parse(&body::read(body, B::MOST_BYTES, &mut claim).await?)?;
-            // A long poll would keep it all that time.
-            drop(head);
-            respond(&handler(asker, parameters, input).await?, claim)
+            // A long poll would keep the rest all that time.
+            let caller = { head }.extensions.remove::<Arc<Caller>>();
+            respond(&handler(asker, parameters, input).await?, claim, caller.as_ref())
         };
         let method = method.parse::<Method>().ok().and_then(|own| MethodFilter::try_from(own).ok());
         self.router = self.router.route(path, on(method.expect("it is a method"), handle));
@@ -151,16 +151,13 @@ async fn parameters<P: DeserializeOwned>(head: &mut Parts) -> Result<P> {
 }
 
 /// The response counts against the budget until it has been written.
-pub(super) fn respond(value: &impl Serialize, mut claim: Claim) -> Result<Response, Problem> {
-    struct Claimed(Vec<u8>, #[expect(dead_code, reason = "it is kept to be dropped")] Claim);
-
-    impl AsRef<[u8]> for Claimed {
-        fn as_ref(&self) -> &[u8] {
-            &self.0
-        }
-    }
-
+pub(super) fn respond(
+    value: &impl Serialize,
+    mut claim: Claim,
+    caller: Option<&Arc<Caller>>,
+) -> Result<Response, Problem> {
     let text = serde_json::to_vec(value).map_err(Error::outcome_unknown)?;
     claim.hold(text.len());
-    Ok((JSON, Bytes::from_owner(Claimed(text, claim))).into_response())
+    let watcher = caller.and_then(|caller| caller.await_reading(text.len()));
+    Ok((JSON, keeping(text.into(), (claim, watcher))).into_response())
 }

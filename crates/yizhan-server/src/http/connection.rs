@@ -39,7 +39,7 @@ pub(crate) async fn serve(
     routes: Router,
 ) {
     let (station, caller) = (caller.station.clone(), Arc::new(caller));
-    let service = service_fn(move |mut request: Request<Incoming>| {
+    let service = service_fn(|mut request: Request<Incoming>| {
         request.extensions_mut().insert(caller.clone());
         routes.clone().call(request)
     });
@@ -58,6 +58,7 @@ pub(crate) async fn serve(
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
         _ = &mut connection => return,
+        () = caller.hang_up.notified() => return,
         () = station.stopped() => connection.as_mut().graceful_shutdown(),
     }
     let _ = connection.await;

@@ -103,7 +103,7 @@ impl Front {
             return Ok(desk.clone());
         }
         // Each request holds its own part of the budget.
-        let open = || Line::open(&self.station.engine, key.clone(), usize::MAX);
+        let open = || Line::open(&self.station, key.clone(), usize::MAX);
         let desk = Arc::new(Desk { work: open()?, admin: open()?, key: key.clone() });
         desks.retain(|_, desk| desk.key.pass.check().is_ok());
         desks.insert(key.pass.key.clone(), desk.clone());

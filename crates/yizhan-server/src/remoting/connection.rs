@@ -115,7 +115,7 @@ pub(crate) async fn serve(
     (mut reader, mut writer): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
     caller: Caller,
 ) {
-    let Ok((connection, answers)) = caller.station.engine.connect(None) else { return };
+    let Ok((connection, answers)) = caller.station.connect(None) else { return };
     let (mailbox, mail) = mpsc::channel(MAILBOX);
     let Ok(mut peer) = Peer::new(&caller, mailbox) else { return };
     if let Err(fault) =

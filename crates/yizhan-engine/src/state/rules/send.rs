@@ -69,9 +69,9 @@ impl Turn<'_> {
             }
             topics = self.topics_of(&ids);
         }
-        let mut rest = messages.iter().zip(0..);
+        let (mut rest, mut strays) = (messages.iter().zip(0..), 0);
         let (mut shares, mut fates, mut not_stored) =
-            (Vec::with_capacity(ids.len()), Vec::new(), Vec::new());
+            (Vec::<(_, u32, _)>::with_capacity(ids.len()), Vec::new(), Vec::new());
         for ((name, most), topic) in sending.topics().zip(topics) {
             let (mut count, allowed) = (0, self.authorise_send(name, topic.is_some()));
             for (message, place) in rest.by_ref().take(most) {
@@ -98,10 +98,18 @@ impl Turn<'_> {
                 }
                 count += 1;
             }
-            shares.extend(
-                (count > 0).then(|| (name, count, topic.map(|topic| topic.share(name, count)))),
-            );
+            // A topic that is refused must not be made, so a neighbour's share takes its messages in.
+            match shares.last_mut() {
+                _ if count == 0 => {}
+                Some((_, last, _)) if allowed.is_err() => *last += count,
+                None if allowed.is_err() => strays += count,
+                _ => shares.push((name, count + std::mem::take(&mut strays), topic)),
+            }
         }
+        let share = |(name, count, topic): (_, _, Option<&Topic>)| {
+            (name, count, topic.map(|own| own.share(name, count)))
+        };
+        let shares = Vec::from_iter(shares.into_iter().map(share));
         if fates.iter().any(|(_, fate)| *fate != Fate::Ignored) {
             // A share can also need the record that makes its topic.
             let head = shares.iter().map(|(name, ..)| 2 * name.as_str().len() + SHARE_BYTES);

@@ -72,7 +72,7 @@ async fn handle(
         Ok(data) => Reply { code: code::OK.into(), msg: "done".into(), data },
         Err(Refusal(code, msg)) => Reply { code: code.into(), msg, data: None },
     };
-    api::respond(&reply, claim)
+    api::respond(&reply, claim, head.extensions.get())
 }
 
 async fn answer(front: &Arc<Front>, head: &Parts, call: &str, form: Form) -> Result<Option<Data>> {

@@ -14,7 +14,7 @@ use crate::broker::{Broker, GROUP, TOPIC, take};
 const HOUR: Duration = Duration::from_secs(3600);
 
 fn refused(outcome: Result<impl Debug>, kind: ErrorKind, words: &str) -> String {
-    let error = outcome.unwrap_err();
+    let error = outcome.expect_err(words);
     assert!(error.kind() == kind && error.message().contains(words), "{error:?}");
     error.message().to_owned()
 }
