@@ -4,7 +4,9 @@ mod bridge;
 mod cluster;
 mod command_line;
 mod growth;
+mod http;
 mod outbox;
+mod overheads;
 mod process;
 mod redis_streams;
 mod rocketmq;
@@ -55,6 +57,12 @@ struct Arguments {
     /// In place of the workloads, measure the bridge, also to and from the RocketMQ on port 9876
     #[arg(long)]
     bridge: bool,
+    /// In place of the workloads, measure HTTP
+    #[arg(long)]
+    http: bool,
+    /// In place of the workloads, measure what access keys, TLS and an open console cost
+    #[arg(long)]
+    overheads: bool,
 }
 
 /// One run: its rate, and the rest if the tool that made it measures that.
@@ -70,9 +78,16 @@ impl From<Measurement> for Run {
 }
 
 fn main() -> Result<()> {
+    if let Ok(port) = std::env::var(http::IDLE_ROUTE) {
+        return http::serve_idle_route(port.parse()?);
+    }
     let arguments = Arguments::parse();
     if arguments.bridge {
         return bridge::print(&arguments);
+    } else if arguments.http {
+        return http::print(&arguments);
+    } else if arguments.overheads {
+        return overheads::print(&arguments);
     }
     if !arguments.growth.is_empty() {
         return growth::print(

@@ -42,6 +42,15 @@ impl Process {
         Ok(value.with_context(|| format!("the server has no {name}"))?.trim().to_owned())
     }
 
+    /// The processor time that its threads have used.
+    pub fn cpu(&self) -> Result<Duration> {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.child.id()))?.map(|thread| {
+            let counts = std::fs::read_to_string(thread?.path().join("schedstat"))?;
+            Ok(Duration::from_nanos(counts.split(' ').next().unwrap_or_default().parse()?))
+        });
+        threads.sum()
+    }
+
     fn await_port(&self) -> Result<()> {
         let listening = (0..5000).any(|_| {
             std::thread::sleep(Duration::from_millis(1));

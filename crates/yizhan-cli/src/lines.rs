@@ -20,8 +20,7 @@ const LINES_PER_CHUNK: usize = 256;
 pub fn from_stdin() -> mpsc::Receiver<Result<Vec<Bytes>>> {
     let (chunks, receiver) = mpsc::channel(4);
     std::thread::spawn(move || {
-        let mut decoder = DecodeReaderBytesBuilder::new();
-        let input = decoder.utf8_passthru(true).strip_bom(true).build(io::stdin());
+        let input = decoded(io::stdin());
         if let Err(error) = split(input, |chunk| chunks.blocking_send(Ok(chunk)).is_ok()) {
             let _ = chunks.blocking_send(Err(error));
         }
@@ -73,4 +72,9 @@ fn lines_of(mut text: Bytes) -> impl Iterator<Item = Bytes> {
 /// The refusal of input that was not read to its end.
 pub fn too_long() -> anyhow::Error {
     limits::BODY.refusal(format_args!("more than {}", limits::BODY.max)).into()
+}
+
+/// Drops a byte-order mark, and makes UTF-8 of what that says is UTF-16.
+pub fn decoded(input: impl io::Read) -> impl io::Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
 }

@@ -2,8 +2,10 @@
 //! exits with 0 on success, 1 on failure and 2 on wrong usage.
 
 mod command;
+mod examples;
 mod exec;
 mod lines;
+mod log;
 mod output;
 mod prompt;
 mod signals;
@@ -18,10 +20,8 @@ use clap::{
 };
 use command::{
     Shared, apply, backup, bench, bridge, check, consume, dead, explain, group, key, relay, repair,
-    run, scheduled, send, serve, topic, transaction, verify,
+    run, scheduled, send, serve, top, topic, transaction, verify,
 };
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, prelude::*};
 use yizhan::Client;
 
 /// A durable business message queue.
@@ -32,6 +32,8 @@ struct Arguments {
     command: Command,
     #[command(flatten)]
     shared: Shared,
+    #[command(flatten)]
+    log: log::Options,
 }
 
 #[derive(Subcommand)]
@@ -54,6 +56,8 @@ enum Command {
     Repair(verify::Arguments),
     /// Measure the standard workloads on this machine
     Bench(bench::Arguments),
+    /// Print the script with which a shell completes these commands
+    Completions { shell: clap_complete::Shell },
 }
 
 /// The commands that work through one client.
@@ -69,7 +73,7 @@ enum ClientCommand {
     /// Inspect and change consumer groups
     #[command(subcommand)]
     Group(group::Command),
-    /// List, redrive or drop a group's dead letters
+    /// List, redrive, drop or export a group's dead letters
     #[command(subcommand)]
     Dead(dead::Command),
     /// List, cancel or reschedule delayed messages
@@ -80,6 +84,8 @@ enum ClientCommand {
     Transaction(transaction::Command),
     /// Tell what has become of a message, and why it is waiting
     Explain(explain::Arguments),
+    /// Watch each group's rates, backlog and dead letters
+    Top(top::Arguments),
     /// Make the topics and groups that wiring files declare. It can be repeated
     Apply(wiring::Arguments),
     /// Run the consumers of wiring files that name a command
@@ -95,10 +101,11 @@ impl ClientCommand {
             Self::Consume(arguments) => consume::run(arguments, mq, json).await,
             Self::Topic(command) => topic::run(command, &mq.admin(), json).await,
             Self::Group(command) => group::run(command, &mq.admin(), json).await,
-            Self::Dead(command) => dead::run(command, &mq.admin(), json).await,
+            Self::Dead(command) => dead::run(command, mq, json).await,
             Self::Scheduled(command) => scheduled::run(command, mq, json).await,
             Self::Transaction(command) => transaction::run(command, &mq.admin(), json).await,
             Self::Explain(arguments) => explain::run(arguments, mq, json).await,
+            Self::Top(arguments) => top::run(arguments, &mq.admin(), json).await,
             Self::Apply(arguments) => apply::run(arguments, mq, json).await,
             Self::Run(arguments) => run::run(arguments, mq, json).await,
             Self::Backup(arguments) => backup::run(arguments, &mq.admin(), json).await,
@@ -107,13 +114,8 @@ impl ClientCommand {
 }
 
 fn main() -> ExitCode {
-    let Arguments { command, shared } = parse();
-    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
-    // The relay reports what matters of a database's failures, once and without the SQL.
-    let sources =
-        Targets::new().with_default(LevelFilter::INFO).with_target("sqlx", LevelFilter::OFF);
-    // A log line that can't be written must not stop the work that it is about.
-    log.log_internal_errors(false).finish().with(sources).init();
+    let Arguments { command, shared, log } = parse();
+    log::start(log);
     let Err(error) = run(command, &shared) else { return ExitCode::SUCCESS };
     // A reader that has seen enough, as `head` has, needs no message.
     if !matches!(error.downcast_ref::<io::Error>(), Some(e) if e.kind() == io::ErrorKind::BrokenPipe)
@@ -124,7 +126,7 @@ fn main() -> ExitCode {
 }
 
 fn parse() -> Arguments {
-    let mut parser = Arguments::command();
+    let mut parser = examples::add(Arguments::command(), "");
     let matches = parser.get_matches_mut();
     let given = |flag| matches.value_source(flag) == Some(ValueSource::CommandLine);
     if matches.subcommand_name() == Some("serve") && (given("url") || given("json")) {
@@ -153,6 +155,11 @@ fn run(command: Command, shared: &Shared) -> Result<()> {
             Command::Repair(arguments) => repair::run(&arguments, shared.json),
             Command::Bench(arguments) => bench::run(arguments, shared).await,
             Command::Bridge(arguments) => bridge::run(arguments, shared.json).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Arguments::command(), "yizhan", &mut script);
+                Ok(io::Write::write_all(&mut io::stdout(), &script)?)
+            }
             Command::Key(arguments) => key::run(arguments, shared).await,
             Command::Relay(arguments) => relay::run(arguments, shared).await,
             Command::Client(command) => {

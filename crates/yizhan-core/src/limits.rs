@@ -88,6 +88,13 @@ pub const GROUPS: Limit = limit(100_000, "groups", "100,000", "delete some");
 pub const REQUEST_ITEMS: Limit =
     limit(16_384, "items in the request", "16,384", "send fewer at once");
 
+/// Consumers on one connection. All of an access key's HTTP polls share one.
+pub const MEMBERS: Limit = limit(32_768, "consumers on the connection", "32,768", "use fewer");
+
+/// Producer groups, or over gRPC topics, that one RocketMQ client is asked about.
+pub const PRODUCERS: Limit =
+    limit(4096, "producers in the client", "4,096", "spread them over several clients");
+
 /// Access keys of a server.
 pub const ACCESS_KEYS: Limit = limit(4096, "access keys", "4,096", "revoke some");
 

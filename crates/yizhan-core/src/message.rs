@@ -162,6 +162,11 @@ impl Message {
         self
     }
 
+    /// Whether it has a property of this name.
+    pub fn has_property(&self, name: &str) -> bool {
+        self.properties.iter().any(|(own, _)| own == name)
+    }
+
     /// Whether RocketMQ gives a property of this name a meaning, so that a message can't have it.
     pub fn is_reserved(name: &str) -> bool {
         RESERVED_PROPERTIES.binary_search(&name).is_ok()

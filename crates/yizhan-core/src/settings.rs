@@ -151,6 +151,15 @@ pub struct TopicChange {
 }
 
 impl TopicChange {
+    /// Few read the traces that RocketMQ's clients send, so their topic keeps only the latest.
+    pub fn for_traces() -> Self {
+        Self {
+            max_age: Some(Duration::from_secs(72 * 3600)),
+            max_bytes: Some(64 << 20),
+            ..Self::default()
+        }
+    }
+
     /// Refuses a setting that is past its limit.
     pub fn check(&self) -> Result<()> {
         limits::QUEUES.check(self.queues.unwrap_or(0).into())?;

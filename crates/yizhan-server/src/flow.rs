@@ -93,6 +93,10 @@ impl Budget {
 }
 
 impl Claim {
+    pub fn sibling(&self) -> Self {
+        self.budget.claim()
+    }
+
     /// Notes all that its owner holds, and says whether that may read on.
     pub fn hold(&mut self, bytes: usize) -> bool {
         let bytes = bytes.saturating_sub(ALLOWANCE_BYTES);

@@ -14,6 +14,7 @@
 //! # }
 //! ```
 
+mod embedding;
 mod flow;
 mod grpc;
 mod http;
@@ -27,6 +28,7 @@ mod remoting;
 mod station;
 mod tls;
 
+pub use embedding::{Serving, router, serve};
 pub use keys::Keys;
 pub use listener::Server;
 pub use station::{Access, Limits};

@@ -159,7 +159,7 @@ impl Server {
                                        local: SocketAddr::new(local, self.address.port()),
                                        lacks_tls: self.requires_tls,
                                        seat,
-            hang_up: Default::default(),
+            hang_up: Default::default(), has_broken: false.into(),
                                    };
                                    connections.spawn(serve_one(stream, caller, self.identity.clone(), routes.clone()))
                                }),

@@ -4,7 +4,7 @@ use std::{
     net::SocketAddr,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
@@ -60,6 +60,8 @@ pub(crate) struct Station {
     pub keys: Arc<Keys>,
     pub access: Access,
     pub budget: Arc<Budget>,
+    /// For a RocketMQ client's first frame, whose signature can't be checked until all of it has come.
+    pub strangers: Arc<Budget>,
     pub advertised: Option<Arc<Advertised>>,
     pub has_vip: bool,
     pub registry: Arc<Registry>,
@@ -97,6 +99,8 @@ pub(crate) struct Caller {
     pub seat: Seat,
     /// Ends it, if it is one of HTTP.
     pub hang_up: Notify,
+    /// Whether it has ended in an error, so that its last response may not have arrived.
+    pub has_broken: AtomicBool,
 }
 
 impl Station {
@@ -110,6 +114,9 @@ impl Station {
             keys: engine.directory().map_or_else(|| Ok(Keys::in_memory()), Keys::kept_in)?,
             access,
             budget: Budget::new(limits.bytes_in_flight),
+            strangers: Budget::new(
+                (limits.bytes_in_flight / 8).max(2 * yizhan_core::limits::FRAME.max),
+            ),
             advertised: None,
             has_vip: false,
             registry: Arc::default(),

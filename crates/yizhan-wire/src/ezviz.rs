@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
-use yizhan_core::{Envelope, Error, Message, MessageId, Result, Timestamp};
+use yizhan_core::{Envelope, Error, Message, MessageId, Result, Timestamp, limits};
 
 /// What a reply's `code` can be.
 #[expect(missing_docs, reason = "their names say it")]
@@ -98,31 +98,60 @@ impl Event {
     }
 
     /// The message, with its `messageId` as its de-duplication key, and as its id if that can be one.
-    pub fn into_message(mut self) -> Result<(Option<MessageId>, Message)> {
-        // The bytes 0x01 and 0x02 can't be in a property, and one event must not stop all the rest.
-        let as_text = |value: Value| match value {
-            Value::Null => String::new(),
-            Value::String(text) => text.replace(['\u{1}', '\u{2}'], "\u{fffd}"),
-            other => other.to_string(),
-        };
-        let mut take = |name| self.header.remove(name).map(as_text).filter(|text| !text.is_empty());
-        let (id, tag, encoding) = (take("messageId"), take("type"), take(ENCODING));
+    /// One that can't be a message has all its JSON as the body, so that it does not stop the rest.
+    pub fn into_message(self) -> Result<(Option<MessageId>, Message)> {
+        let id = self.header.get("messageId").map(as_text).filter(|id| !id.is_empty());
+        let converted = self.convert().map(|own| id.iter().fold(own, Message::dedup_key));
+        let message = converted.and_then(|own| own.check().map(|()| own)).or_else(|error| {
+            let whole = Message::json(&self)?.property("ezviz.error", error.message());
+            Ok::<_, Error>(
+                id.iter().filter(|id| id.len() <= limits::KEY.max).fold(whole, Message::dedup_key),
+            )
+        })?;
+        Ok((id.and_then(|id| id.parse().ok()), message))
+    }
+
+    fn convert(&self) -> Result<Message> {
+        let field = |name| self.header.get(name).map(as_text).unwrap_or_default();
         let raw = self.body.as_ref().map_or("", |body| body.get());
         let text = serde_json::from_str::<String>(raw).unwrap_or_else(|_| raw.into());
-        let mut message = match encoding.as_deref() {
-            Some("base64") => Message::new(
+        let message = match field(ENCODING).as_str() {
+            "base64" => Message::new(
                 BASE64_STANDARD.decode(text).map_err(|cause| Error::invalid(cause.to_string()))?,
             ),
             _ => Message::text(text),
         };
-        for (name, value) in self.header {
-            let name = if Message::is_reserved(&name) { format!("ezviz.{name}") } else { name };
-            let value = as_text(value);
-            if !value.is_empty() && !name.is_empty() {
-                message = message.property(as_text(name.into()), value);
-            }
-        }
-        message = id.iter().fold(message.tag(tag.unwrap_or_default()), Message::dedup_key);
-        Ok((id.and_then(|id| id.parse().ok()), message))
+        let others = self
+            .header
+            .iter()
+            .filter(|(name, _)| !["messageId", "type", ENCODING].contains(&name.as_str()));
+        let others = others
+            .map(|(name, value)| (name, as_text(value)))
+            .filter(|(_, value)| !value.is_empty());
+        Ok(others.fold(message.tag(field("type")), |message, (name, value)| {
+            message.property(name, value)
+        }))
+    }
+}
+
+fn as_text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_that_cannot_be_a_message_is_kept_whole() {
+        let text = r#"{"header":{"KEYS":"reserved","messageId":7},"body":{"a":1}}"#;
+        let (id, message) = serde_json::from_str::<Event>(text).unwrap().into_message().unwrap();
+        let kept = message.into_envelope(id.unwrap()).unwrap();
+        assert_eq!((kept.text().unwrap(), kept.dedup_key()), (text, Some("7")));
+        assert!(kept.property("ezviz.error").unwrap().contains("RocketMQ reserves"));
     }
 }

@@ -2,8 +2,9 @@
 
 use std::{fmt, time::Duration};
 
+use tracing::Instrument;
 use yizhan_core::{
-    BatchBuilder, Due, Error, Message, MessageId, Result, limits,
+    BatchBuilder, Due, Error, ErrorKind, Message, MessageId, Result, limits,
     operation::{Command, Manner, Reply, Request, Which},
 };
 
@@ -22,6 +23,7 @@ use crate::{
     admin::{Admin, Explanation},
     backend::{AccessKey, Backend},
     link::Link,
+    trace,
 };
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -76,9 +78,10 @@ impl Client {
     /// does not take the message back. Concurrent sends are stored in the order they were first
     /// polled.
     pub async fn send(&self, topic: impl AsRef<str>, message: Message) -> Result<MessageId> {
-        let (id, place, ticket) = self.link.send(topic.as_ref(), &message)?;
-        drop(message);
-        ticket.stored(place, id).await
+        let (topic, span) = (topic.as_ref(), trace::sending(topic.as_ref()));
+        let (id, place, ticket) =
+            span.in_scope(|| self.link.send(topic, &trace::carrying(message)))?;
+        ticket.stored(place, id).instrument(span).await
     }
 
     /// Sends any number of messages in order, and returns their ids once all are durable.
@@ -99,7 +102,8 @@ impl Client {
         topic: impl AsRef<str>,
         messages: impl IntoIterator<Item = Message>,
     ) -> Result<Vec<MessageId>, PartlySent> {
-        let mut messages = messages.into_iter().peekable();
+        let (_span, mut messages) =
+            (trace::sending(topic.as_ref()), messages.into_iter().map(trace::carrying).peekable());
         let (mut queued, mut results) = (Vec::new(), Vec::new());
         let most = if self.can(Capability::AtomicBatches) { usize::MAX } else { SINGLES_WINDOW };
         while messages.peek().is_some() {
@@ -191,6 +195,38 @@ impl Client {
         *self.link.connected().borrow()
     }
 
+    /// The engine in this process, to serve it with the crate `yizhan-server`. Only `file:`, `memory:`
+    /// and `ezviz://` have one.
+    #[cfg(feature = "embedded")]
+    pub fn engine(&self) -> Result<yizhan_engine::Engine> {
+        self.link.engine().ok_or_else(|| {
+            Error::new(
+                ErrorKind::Unsupported,
+                "this client has no engine of its own; use file: or memory:",
+            )
+        })
+    }
+
+    /// Says what is wrong, if it has [failed](Self::failed), is closed or has no connection, or if its own
+    /// engine's disk has hung. It suits a program's health check.
+    pub async fn health(&self) -> Result<()> {
+        self.link.failure().get().cloned().or_else(|| self.link.closed()).map_or(Ok(()), Err)?;
+        #[cfg(feature = "embedded")]
+        if let Some(engine) = self.link.engine() {
+            tokio::task::spawn_blocking(move || engine.vitals())
+                .await
+                .map_err(Error::outcome_unknown)??;
+        }
+        let away = || Error::new(ErrorKind::Unavailable, "the broker is not connected");
+        self.is_connected().then_some(()).ok_or_else(away)
+    }
+
+    /// Waits for what no reconnect would mend, and says what it was: its own engine has stopped on an
+    /// error, or one of its consumers has died. A program can then exit, for its supervisor to restart it.
+    pub async fn failed(&self) -> Error {
+        self.link.failure().wait().await.clone()
+    }
+
     /// Waits for the sends and acks under way, and then closes this client and its clones. On
     /// `file:` it seals the log and unlocks the directory. Shut consumers down first. It is an
     /// error if an ack had to be given up.
@@ -247,7 +283,13 @@ impl ClientBuilder {
             #[cfg(feature = "embedded")]
             Some(("file", path)) => match path.strip_prefix("//").unwrap_or(path) {
                 "" => Err(Error::invalid("the URL file: names no directory; write file:./data")),
-                path => self.embed(Some(path.into())).await,
+                path => match path.rsplit_once("?wait=") {
+                    Some((path, wait)) => {
+                        self.embed(Some((path.into(), crate::notation::parse_duration(wait)?)))
+                            .await
+                    }
+                    None => self.embed(Some((path.into(), Duration::ZERO))).await,
+                },
             },
             #[cfg(feature = "embedded")]
             Some(("yizhan" | "rocketmq" | "rocketmq4", _)) if self.clock.is_some() => {
@@ -290,7 +332,7 @@ impl ClientBuilder {
     }
 
     #[cfg(feature = "embedded")]
-    async fn embed(&self, directory: Option<std::path::PathBuf>) -> Result<Client> {
+    async fn embed(&self, directory: Option<(std::path::PathBuf, Duration)>) -> Result<Client> {
         let clock = self.clock.clone().map(Into::into).unwrap_or_default();
         self.open(Embedded::open(directory, clock).await?).await
     }

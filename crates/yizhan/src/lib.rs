@@ -60,6 +60,7 @@ pub mod database;
 mod link;
 #[cfg(feature = "embedded")]
 pub mod testing;
+pub mod trace;
 mod transaction;
 #[cfg(feature = "wiring")]
 pub mod wiring;

@@ -109,8 +109,7 @@ impl Work<'_> {
                 if json {
                     output::json_line(&mut text, &delivery.as_json())?;
                 } else {
-                    text.extend_from_slice(delivery.body());
-                    text.push(b'\n');
+                    output::body_line(&mut text, delivery.body())?;
                 }
             }
             // On another thread, so that leases are renewed while a slow reader holds this up.

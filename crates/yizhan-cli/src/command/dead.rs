@@ -23,6 +23,10 @@ pub enum Command {
     Redrive(Decision),
     /// Give dead letters up for good
     Drop(Decision),
+    /// Write dead letters as JSON lines, and leave them where they are
+    Export(Selector),
+    /// Send the messages of such a file anew, to all the groups of their topics
+    Resend(super::resend::Arguments),
 }
 
 /// Which dead letters. With only the group, all of its own.
@@ -53,9 +57,11 @@ pub struct Decision {
     consent: Consent,
 }
 
-pub async fn run(command: Command, admin: &Admin, json: bool) -> Result<()> {
+pub async fn run(command: Command, mq: &yizhan::Client, json: bool) -> Result<()> {
+    let (admin, json) = (&mq.admin(), json || matches!(command, Command::Export(_)));
     match command {
-        Command::List(selector) => {
+        Command::Resend(arguments) => super::resend::run(arguments, mq, json).await,
+        Command::List(selector) | Command::Export(selector) => {
             let mut out = io::BufWriter::new(io::stdout());
             let listed = selector.each(admin, |letter| match json {
                 true => output::json_line(&mut out, &yizhan::json::Stored::from(&letter)),

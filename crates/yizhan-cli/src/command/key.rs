@@ -1,6 +1,9 @@
 //! `yizhan key`.
 
-use std::{io, path::PathBuf};
+use std::{
+    io::{self, Read},
+    path::PathBuf,
+};
 
 use anyhow::{Context, Result, bail};
 use serde_json::json;
@@ -120,10 +123,9 @@ async fn ask(
 
 fn read_secret() -> Result<Secret> {
     let mut text = String::new();
-    let mut decoded = encoding_rs_io::DecodeReaderBytesBuilder::new()
-        .strip_bom(true)
-        .build(io::Read::take(io::stdin(), 4096));
-    io::Read::read_to_string(&mut decoded, &mut text).context("can't read the secret")?;
+    crate::lines::decoded(io::stdin().take(4096))
+        .read_to_string(&mut text)
+        .context("can't read the secret")?;
     Ok(Secret(text.trim().into()))
 }
 

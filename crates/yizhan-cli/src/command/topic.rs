@@ -118,7 +118,7 @@ async fn peek(admin: &Admin, topic: &str, from: Sequence, max: usize, json: bool
     while let Some(stored) = messages.try_next().await? {
         match &stored.message {
             _ if json => output::json_line(&mut out, &yizhan::json::Stored::from(&stored))?,
-            Some(message) => out.write_all(message.body()).and_then(|()| writeln!(out))?,
+            Some(message) => output::body_line(&mut out, message.body())?,
             None => output::note(format_args!("message {} is damaged", stored.position.sequence)),
         }
     }

@@ -5,6 +5,7 @@ mod prose;
 use std::{
     fmt::Display,
     io::{self, IsTerminal, Write},
+    sync::LazyLock,
 };
 
 use comfy_table::{Table, presets};
@@ -30,10 +31,17 @@ pub fn print_table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
+    print_line(table(header, rows))
+}
+
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    print_line(table.trim_fmt())
+    table.trim_fmt()
 }
 
 pub fn print_line(text: impl Display) -> io::Result<()> {
@@ -52,6 +60,20 @@ pub fn inert(text: &str) -> String {
         if c.is_control() { safe.extend(c.escape_default()) } else { safe.push(c) }
     }
     safe
+}
+
+/// Appends a body and a newline. On a terminal it is escaped, but for its tabs and the ends of its lines.
+pub fn body_line(out: &mut impl Write, body: &[u8]) -> io::Result<()> {
+    static IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
+    if *IS_TERMINAL {
+        for piece in String::from_utf8_lossy(body).split_inclusive(['\n', '\t']) {
+            let text = piece.trim_end_matches(['\n', '\t']);
+            write!(out, "{}{}", inert(text), &piece[text.len()..])?;
+        }
+    } else {
+        out.write_all(body)?;
+    }
+    out.write_all(b"\n")
 }
 
 /// A running count on standard error, shown if that is a terminal that the data is not going to.

@@ -516,3 +516,43 @@ fn ezviz() {
             .into()
     });
 }
+
+#[test]
+fn a_key_cannot_reach_another_topic_through_a_broadcast_or_drop_messages_without_admin() {
+    let shop = Shop::open();
+    shop.server.add_key("app", "--allow send,consume");
+    let ask = |key, request| {
+        let mut caller = Native::to(&shop.server.address, key).unwrap();
+        caller.call(1, request, &[]);
+        caller.answer().unwrap().map(drop).map_err(|error| error.kind())
+    };
+    let (member, group) = (MemberId([9; 16]), || "all".parse::<GroupName>().unwrap());
+    let join = Join::new(
+        member,
+        "c".parse().unwrap(),
+        group(),
+        vec![("t".parse().unwrap(), None)],
+        Duration::from_secs(600),
+    );
+    assert_eq!(ask(ROOT, Request::Join(Box::new(Join { broadcast: true, ..join }))), Ok(()));
+    assert_eq!(ask(OTHER, Request::Leave(member)), Err(ErrorKind::Denied));
+    assert_eq!(
+        ask(OTHER, Request::Command(Command::PauseGroup(group(), true))),
+        Err(ErrorKind::Denied)
+    );
+
+    let (app, topic) = (Some(("app", "app-secret")), || "unmade".parse::<TopicName>().unwrap());
+    let declare = |change| {
+        Command::Declare(Box::new(Declaration {
+            topic: topic(),
+            change,
+            custom: false,
+            groups: Vec::new(),
+        }))
+    };
+    let tiny = || TopicChange { max_bytes: Some(1), ..TopicChange::default() };
+    for command in [declare(tiny()), Command::LimitTopic(topic(), tiny())] {
+        assert_eq!(ask(app, Request::Command(command)), Err(ErrorKind::Denied));
+    }
+    assert_eq!(ask(app, Request::Command(declare(TopicChange::default()))), Ok(()));
+}

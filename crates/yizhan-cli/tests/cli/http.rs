@@ -283,6 +283,17 @@ fn another_sites_page_cannot_reach_a_server_that_has_no_keys() {
         with(headers).ask("PUT /v1/topics/t", "").fails(403, cause);
         with(headers).ask("POST /api/lapp/token/get", "appKey=a&appSecret=b").fails(403, cause);
     }
+    let grpc = Http {
+        headers: "Origin: http://evil.example\r\nx-mq-client-id: c\r\n".into(),
+        ..http.clone()
+    };
+    let mut said = Vec::new();
+    std::io::Read::read_to_end(
+        &mut grpc.begin("POST /apache.rocketmq.v2.MessagingService/Heartbeat", 0),
+        &mut said,
+    )
+    .unwrap();
+    assert!(String::from_utf8_lossy(&said).contains("a web page can't"));
     for headers in
         [&format!("Origin: http://{}", server.address), "Host: localhost:1", "Host: [::1]"]
     {

@@ -16,6 +16,7 @@ mod keys;
 mod kinds;
 mod limits;
 mod local_queue;
+mod operating;
 mod piping;
 mod remoting;
 mod safeguarding;

@@ -45,6 +45,9 @@ pub enum Query {
     /// It is for a protocol that would answer from its own memory.
     #[n(10)]
     May(#[n(0)] Vec<Right>, #[n(1)] Source),
+    /// How many of a topic's messages a group would come to, if it were moved to a place.
+    #[n(11)]
+    CountFrom(#[n(0)] TopicName, #[n(1)] RewindTo),
 }
 
 /// A change.
@@ -103,7 +106,7 @@ pub enum Command {
 
 impl Command {
     /// What it does, for a log, unless it is a sender's everyday work.
-    pub fn as_administration(&self) -> Option<String> {
+    pub(super) fn as_administration(&self) -> Option<String> {
         Some(match self {
             Self::SetTopic(topic, change) => format!("set the topic {topic}: {change:?}"),
             Self::PurgeTopic(topic) => format!("purge the topic {topic}"),

@@ -166,6 +166,24 @@ impl Request {
         }
     }
 
+    /// What it does, for a log, if it is an act of administration.
+    pub fn as_administration(&self) -> Option<String> {
+        match self {
+            Self::Command(command) => command.as_administration(),
+            Self::Backup(BackupStep::Begin) => Some("take a backup".into()),
+            Self::Queue(call)
+                if let QueueCall::Commit(own @ Commit { movement: Movement::Imposed, .. }) =
+                    &**call =>
+            {
+                Some(format!("move {} to {} in {:?}", own.group, own.offset, own.queue))
+            }
+            Self::Bridge(call) if let BridgeCall::Withdraw(topic, timers) = &**call => {
+                Some(format!("withdraw {} timers of {topic}", timers.len()))
+            }
+            _ => None,
+        }
+    }
+
     /// How long the broker may keep it waiting on purpose.
     pub fn wait(&self) -> Duration {
         match self {
@@ -210,7 +228,7 @@ pub enum Reply {
     /// Unreleased messages.
     #[n(9)]
     Waiting(#[n(0)] Vec<Waiting>),
-    /// How many messages were cancelled or rescheduled.
+    /// How many messages were cancelled, rescheduled or counted.
     #[n(10)]
     Changed(#[n(0)] u64),
     /// Where messages are.

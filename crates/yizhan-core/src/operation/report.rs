@@ -132,6 +132,13 @@ pub struct SubscriptionReport {
     pub oldest_unfinished_at: Option<Timestamp>,
 }
 
+impl SubscriptionReport {
+    /// How long its oldest unfinished message has waited. With no backlog that is a dead letter, and does not count.
+    pub fn waited(&self, now: Timestamp) -> std::time::Duration {
+        now.since(self.oldest_unfinished_at.filter(|_| self.backlog > 0).unwrap_or(now))
+    }
+}
+
 /// A live member of a subscription.
 #[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]

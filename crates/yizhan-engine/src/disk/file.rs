@@ -34,6 +34,11 @@ pub struct FileDisk {
 impl FileDisk {
     /// Makes the directory if it is missing, and holds its lock until the engine stops.
     pub fn open(directory: impl AsRef<Path>) -> Result<Self> {
+        Self::open_within(directory, Duration::ZERO)
+    }
+
+    /// The same, but it waits this long for another process to give the lock up.
+    pub fn open_within(directory: impl AsRef<Path>, wait: Duration) -> Result<Self> {
         let given = directory.as_ref();
         let unusable = |cause: io::Error| {
             let given = given.display();
@@ -49,7 +54,7 @@ impl FileDisk {
         while let Err(refusal) = lock.try_lock() {
             match refusal {
                 TryLockError::Error(cause) => return Err(unusable(cause)),
-                TryLockError::WouldBlock if start.elapsed() > LOCK_PATIENCE => {
+                TryLockError::WouldBlock if start.elapsed() > wait.max(LOCK_PATIENCE) => {
                     return Err(in_use(given));
                 }
                 TryLockError::WouldBlock => thread::sleep(Duration::from_millis(5)),

@@ -13,8 +13,7 @@ use parking_lot::Mutex;
 use yizhan_core::{
     Batch, Error, ErrorKind, Reason, Result, SessionId, Span,
     operation::{
-        Answer, BackupStep, Call, Grant, LeaseRun, Pulled, Reply, Request, Returned, SendBack,
-        Settlement, Verdict,
+        Answer, Call, Grant, LeaseRun, Pulled, Reply, Returned, SendBack, Settlement, Verdict,
     },
     rights::Pass,
 };
@@ -92,9 +91,7 @@ impl Connection {
     ) -> impl Iterator<Item = Call> {
         calls.into_iter().inspect(|call| match &call.request {
             _ if self.pass.is_none() => {}
-            Request::Command(command) => notes.extend(command.as_administration()),
-            Request::Backup(BackupStep::Begin) => notes.push("take a backup".into()),
-            _ => {}
+            request => notes.extend(request.as_administration()),
         })
     }
 

@@ -36,10 +36,12 @@ const LONGEST_HOLD: Duration = Duration::from_secs(3 * 3600);
 /// A member that receives nothing for this long has been unsubscribed, or has stopped.
 const LONGEST_IDLE: Duration = Duration::from_secs(300);
 
+/// The key is part of it, so that none can act as another key's client.
+type Id = (Option<KeyName>, ClientName);
+
 pub(crate) struct Clients {
     stopping: watch::Receiver<()>,
-    /// By key too, so that none can act as another key's client.
-    all: Mutex<HashMap<(Option<KeyName>, ClientName), Arc<Client>>>,
+    all: Mutex<HashMap<Id, Arc<Client>>>,
 }
 
 pub(super) struct Client {

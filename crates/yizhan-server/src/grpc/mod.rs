@@ -171,6 +171,10 @@ impl Asker {
         let header = |name| {
             String::from_utf8_lossy(headers.get(name).map_or(&[][..], |value| value.as_bytes()))
         };
+        // No real client sends either, and a browser can't leave both out.
+        if headers.contains_key("origin") || headers.contains_key("sec-fetch-site") {
+            return Err(Refusal(Status::new(code::FORBIDDEN, "a web page can't call this")));
+        }
         let authorization = header("authorization");
         let part =
             |name: &str| authorization.split([' ', ',']).find_map(|part| part.strip_prefix(name));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::{Stream, stream};
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::timeout};
 use tonic::Streaming;
 use yizhan_core::{
     GroupName, RetryPolicy, TopicName, limits,
@@ -20,7 +20,9 @@ use super::{
 
 const CHECKS_AT_ONCE: u32 = 32;
 const CHECK_POLL: Duration = Duration::from_secs(600);
-const UNREAD_NOTICES: usize = 64;
+const UNREAD_NOTICES: usize = 4;
+/// A client that leaves its stream unread for this long is asked again later.
+const READING_PATIENCE: Duration = Duration::from_secs(10);
 const BATCH: i32 = 32;
 const WAIT: Duration = Duration::from_secs(20);
 
@@ -82,6 +84,8 @@ impl Asker {
     /// Has the client asked about a topic's half messages from now on.
     pub(super) fn await_checks(&self, resource: Resource) -> Result<()> {
         let (topic, client) = (self.topic(Some(&resource))?, self.client.clone());
+        let count = client.state.lock().checked.len();
+        limits::PRODUCERS.check(count)?;
         if !client.state.lock().checked.insert(topic.clone()) {
             return Ok(());
         }
@@ -103,16 +107,19 @@ impl Asker {
                     for (half, message) in messages.pair_with(halves, |half| half.damaged) {
                         let Some(message) = message else { continue };
                         let mut parcel = Parcel::of(&message, resource.clone(), half.stored_at);
+                        // Or a stream that nobody reads would keep the room of the whole answer.
+                        parcel.body = parcel.body.to_vec().into();
                         parcel.head.get_or_insert_default().kind = kind::TRANSACTION;
                         let check =
                             Check { message: Some(parcel), transaction: message.id().to_string() };
-                        let _ = notices
-                            .send(Notice {
-                                status: Some(Status::ok()),
-                                settings: None,
-                                check: Some(check),
-                            })
-                            .await;
+                        let notice = Notice {
+                            status: Some(Status::ok()),
+                            settings: None,
+                            check: Some(check),
+                        };
+                        if timeout(READING_PATIENCE, notices.send(notice)).await.is_err() {
+                            break;
+                        }
                     }
                 }
             };

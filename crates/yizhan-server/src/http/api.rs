@@ -65,7 +65,7 @@ impl Api {
     where
         P: DeserializeOwned + JsonSchema + Send + 'static,
         B: Input + 'static,
-        T: Serialize + JsonSchema + 'static,
+        T: Serialize + JsonSchema + Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let (method, path) = line.split_once(' ').expect("a call has a method and a path");
@@ -77,7 +77,8 @@ impl Api {
             let input = body::parse(&body::read(body, B::MOST_BYTES, &mut claim).await?)?;
             // A long poll would keep the rest all that time.
             let caller = { head }.extensions.remove::<Arc<Caller>>();
-            respond(&handler(asker, parameters, input).await?, claim, caller.as_ref())
+            let output = handler(asker, parameters, input).await?;
+            respond(serde_json::to_vec(&output), output, claim, caller.as_ref())
         };
         let method = method.parse::<Method>().ok().and_then(|own| MethodFilter::try_from(own).ok());
         self.router = self.router.route(path, on(method.expect("it is a method"), handle));
@@ -150,14 +151,16 @@ async fn parameters<P: DeserializeOwned>(head: &mut Parts) -> Result<P> {
     serde_path_to_error::deserialize(fields).map_err(|cause| body::unfit("the URL", cause))
 }
 
-/// The response counts against the budget until it has been written.
+/// The response counts against the budget until it has been written. So do the messages in `source`
+/// that it is made of, which is what makes further answers wait for their turn.
 pub(super) fn respond(
-    value: &impl Serialize,
+    text: serde_json::Result<Vec<u8>>,
+    source: impl Send + 'static,
     mut claim: Claim,
     caller: Option<&Arc<Caller>>,
 ) -> Result<Response, Problem> {
-    let text = serde_json::to_vec(value).map_err(Error::outcome_unknown)?;
+    let text = text.map_err(Error::outcome_unknown)?;
     claim.hold(text.len());
     let watcher = caller.and_then(|caller| caller.await_reading(text.len()));
-    Ok((JSON, keeping(text.into(), (claim, watcher))).into_response())
+    Ok((JSON, keeping(text.into(), (source, claim, watcher))).into_response())
 }

@@ -3,7 +3,10 @@
 use std::{
     io,
     pin::{Pin, pin},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -16,7 +19,7 @@ use hyper_util::{
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
-    time::{Instant, Sleep, sleep},
+    time::{Instant, Sleep, sleep, timeout},
 };
 use tower::Service;
 
@@ -29,6 +32,8 @@ use crate::{
 const PING: Duration = Duration::from_secs(30);
 /// How long an HTTP/1 client has from one response to the end of its next request's headers.
 const IDLE: Duration = Duration::from_secs(120);
+/// Any connection is closed within twice this of its last request. No poll lasts as long.
+const LONGEST_IDLE: Duration = Duration::from_secs(360);
 const CALLS_AT_ONCE: u32 = 1024;
 const HEADER_BYTES: usize = 64 << 10;
 
@@ -39,7 +44,9 @@ pub(crate) async fn serve(
     routes: Router,
 ) {
     let (station, caller) = (caller.station.clone(), Arc::new(caller));
+    let has_heard = AtomicBool::new(false);
     let service = service_fn(|mut request: Request<Incoming>| {
+        has_heard.store(true, Ordering::Relaxed);
         request.extensions_mut().insert(caller.clone());
         routes.clone().call(request)
     });
@@ -56,12 +63,26 @@ pub(crate) async fn serve(
         .max_concurrent_streams(CALLS_AT_ONCE);
     let stream = Impatient { stream, budget: station.budget.clone(), stall: None };
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
-    tokio::select! {
-        _ = &mut connection => return,
-        () = caller.hang_up.notified() => return,
-        () = station.stopped() => connection.as_mut().graceful_shutdown(),
-    }
-    let _ = connection.await;
+    let idle = async {
+        sleep(LONGEST_IDLE).await;
+        while has_heard.swap(false, Ordering::Relaxed) {
+            sleep(LONGEST_IDLE).await;
+        }
+    };
+    let serving = async {
+        tokio::select! {
+            outcome = &mut connection => return outcome,
+            () = idle => {}
+            () = station.stopped() => {}
+        }
+        connection.as_mut().graceful_shutdown();
+        timeout(LONGEST_IDLE, connection).await?
+    };
+    let has_broken = tokio::select! {
+        outcome = serving => outcome.is_err(),
+        () = caller.hang_up.notified() => true,
+    };
+    caller.has_broken.store(has_broken, Ordering::SeqCst);
 }
 
 /// A stream whose writes fail once the client has read nothing for too long.

@@ -1,8 +1,15 @@
 //! Who an HTTP request is from, and its way to the engine.
 
-use std::{collections::HashMap, net::IpAddr, sync::Arc};
+use std::{
+    collections::HashMap,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
-use axum::http::{StatusCode, header, request::Parts, uri::Authority};
+use axum::{
+    extract::ConnectInfo,
+    http::{StatusCode, header, request::Parts, uri::Authority},
+};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 use yizhan_core::{
@@ -88,7 +95,17 @@ impl Front {
             Some(caller) => caller.identify(name, proves),
             None => self.station.identify(name, proves),
         }?;
-        let address = caller.map(|caller| caller.address.ip());
+        let peer = request
+            .extensions
+            .get::<ConnectInfo<SocketAddr>>()
+            .map(|peer| peer.ip().to_canonical());
+        // A router that is mounted does not choose the address that it is served on.
+        let is_local = caller.is_some() || peer.is_some_and(|peer| peer.is_loopback());
+        if key.kept.is_none() && self.station.access == Access::LoopbackOnly && !is_local {
+            let message = "with no access key this is only for loopback, and its router must be served with ConnectInfo<SocketAddr>";
+            return Err(Error::new(ErrorKind::Denied, message));
+        }
+        let address = caller.map(|caller| caller.address.ip()).or(peer);
         Ok(Asker {
             station: self.station.clone(),
             desk: self.desk_of(key)?,

@@ -1,11 +1,14 @@
-//! HTTP: our API, EZVIZ's, and where RocketMQ's clients ask for the name server's address.
+//! HTTP: our API, EZVIZ's, the console, the metrics, and where RocketMQ's clients ask for the name server's address.
 
 mod api;
 pub(crate) mod body;
 mod connection;
+mod console;
 mod ezviz;
 mod front;
 mod leasing;
+mod metrics;
+mod overview;
 mod problem;
 mod v1;
 
@@ -27,12 +30,19 @@ use crate::{
 
 /// All that is served on the server's own port.
 pub(crate) fn routes(station: Arc<Station>) -> Router {
-    let front = Front::new(station);
-    let own = Router::new().merge(v1::api().finish()).merge(ezviz::routes()).with_state(front);
-    own.merge(grpc::routes())
-        .route("/rocketmq/{name}", get(discover))
+    mountable(station).merge(grpc::routes()).route("/rocketmq/{name}", get(discover))
+}
+
+/// What also works under a prefix of another program's.
+pub(crate) fn mountable(station: Arc<Station>) -> Router {
+    (v1::api().finish())
+        .merge(ezviz::routes())
+        .route("/", get(console::page))
+        .route("/healthz", get(metrics::health))
+        .route("/metrics", get(metrics::metrics))
         .fallback(async || Problem::no_such_path())
         .method_not_allowed_fallback(async || Problem::no_such_method())
+        .with_state(Front::new(station))
 }
 
 /// ONS's client asks this with no key, so it is open.

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use futures_util::{FutureExt, StreamExt};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval, timeout},
 };
 use yizhan_core::{
-    Batch, ClientName, Error, ErrorKind, GroupName, Result, TopicName,
+    Batch, ClientName, Error, ErrorKind, GroupName, Result, TopicName, keeping, limits,
     operation::{Answer, Call, Query, Reply, Request, Source},
     rights::Right,
 };
@@ -192,7 +192,7 @@ impl Peer {
             denial: None,
             key: None,
             has_been_refused: false,
-            claim: caller.station.budget.claim(),
+            claim: caller.station.strangers.claim(),
             out: BytesMut::new(),
             calls: Vec::new(),
             pending: HashMap::new(),
@@ -297,6 +297,19 @@ impl Peer {
         Ok(())
     }
 
+    /// A copy of a body that is to wait for another client, and counts against the budget meanwhile.
+    pub fn in_budget(&self, body: &[u8]) -> Result<Bytes> {
+        limits::BODY.check(body.len())?;
+        let mut claim = self.claim.sibling();
+        if !claim.hold(flow::ALLOWANCE_BYTES + body.len()) {
+            return Err(Error::new(
+                ErrorKind::Unavailable,
+                "the server is short of memory; try again",
+            ));
+        }
+        Ok(keeping(body.to_vec().into(), claim))
+    }
+
     /// A reply is addressed by a client's id, which any client can claim.
     fn pass_on(&mut self, request: Packet) {
         let topic = request.fields.get("topic").filter(|_| request.code == code::PUSH_REPLY);
@@ -334,6 +347,9 @@ impl Peer {
                 tracing::warn!("refused {}: {}", self.at.client, refusal.message());
             }
         })?;
+        if self.key.is_none() {
+            self.claim = caller.station.budget.claim();
+        }
         if Arc::ptr_eq(self.key.get_or_insert_with(|| key.clone()), &key) {
             return Ok(());
         }

@@ -18,10 +18,6 @@ use yizhan_wire::{
 
 use super::{Asked, BROKER, Outcome, Peer, REGION, consume};
 
-/// Few read traces, so a tracer's topic that has no group keeps only the latest.
-const TRACE_AGE: Duration = Duration::from_secs(72 * 3600);
-const TRACE_BYTES: u64 = 64 << 20;
-
 /// The fields of a send, which most requests name by one letter.
 struct Header<'a> {
     producers: &'a str,
@@ -164,11 +160,7 @@ impl Peer {
 
     fn limit_traces(&mut self, topic: &TopicName) {
         if self.trace_topics.insert(topic.clone()) {
-            let limits = TopicChange {
-                max_age: Some(TRACE_AGE),
-                max_bytes: Some(TRACE_BYTES),
-                ..TopicChange::default()
-            };
+            let limits = TopicChange::for_traces();
             self.start(Outcome::confirm(Request::Command(Command::LimitTopic(
                 topic.clone(),
                 limits,
@@ -222,7 +214,7 @@ impl Peer {
             .with("bornHost", self.at.client)
             .with("storeTimestamp", now_ms)
             .with("storeHost", self.at.broker)
-            .with_body(asked.packet.body.to_vec());
+            .with_body(self.in_budget(&asked.packet.body)?);
         // Of two clients with one id, the one that did not ask passes it over.
         let mailboxes = self.registry.mailboxes_of(&client_name(client)?);
         if mailboxes.iter().filter(|mailbox| mailbox.try_send(push.clone()).is_ok()).count() == 0 {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use yizhan_core::{
-    Envelope, ErrorKind, GroupName, Result,
+    Envelope, ErrorKind, GroupName, Result, limits,
     operation::{Mark, QueueCall, Queued, Reply, Request, Waiting},
 };
 use yizhan_wire::remoting::{Names, Packet, Record, code, offset_id};
@@ -38,7 +38,10 @@ pub(super) fn end(asked: &Asked) -> Result<Outcome> {
 impl Peer {
     /// Has the client asked about a producer group's half messages from now on.
     pub(super) fn await_checks(&mut self, group: GroupName, names: &Names) {
-        if !group.as_str().ends_with(INNER) && !self.producers.contains_key(&group) {
+        if self.producers.len() < limits::PRODUCERS.max
+            && !group.as_str().ends_with(INNER)
+            && !self.producers.contains_key(&group)
+        {
             let poll = self.last_number;
             self.producers.insert(group.clone(), (names.clone(), poll));
             self.poll_for_checks(group, poll);

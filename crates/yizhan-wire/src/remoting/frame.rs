@@ -74,6 +74,9 @@ struct JsonHeader<'a, F> {
     ext_fields: Option<F>,
 }
 
+/// It holds the largest properties, even if each byte is escaped.
+const HEADER_BYTES: usize = 512 << 10;
+
 impl Packet {
     /// A response that says all went well.
     pub fn ok() -> Self {
@@ -149,6 +152,9 @@ impl Packet {
             .get(..mark as usize & 0xFF_FFFF)
             .ok_or_else(|| malformed("its header is longer than it"))?;
         let packet = match mark >> 24 {
+            _ if header.len() > HEADER_BYTES => {
+                return Err(malformed("its header is over 512 KiB"));
+            }
             0 => Self::from_json(header)?,
             1 => Self::from_binary(header)
                 .ok_or_else(|| malformed("its binary header can't be read"))?,

@@ -3,6 +3,7 @@
 use std::{
     path::PathBuf,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use futures_util::{StreamExt, future::BoxFuture};
@@ -24,11 +25,13 @@ pub(crate) struct Embedded {
 }
 
 impl Embedded {
-    /// Opens a data directory, or with `None`, an empty store in memory.
-    pub async fn open(directory: Option<PathBuf>, clock: Clock) -> Result<Self> {
+    /// Opens a data directory whose lock it may wait for, or with `None`, an empty store in memory.
+    pub async fn open(directory: Option<(PathBuf, Duration)>, clock: Clock) -> Result<Self> {
         let options = Options { clock, ..Opening::Embedded.into() };
         let opening = tokio::task::spawn_blocking(move || match directory {
-            Some(directory) => Engine::open(FileDisk::open(directory)?, options),
+            Some((directory, wait)) => {
+                Engine::open(FileDisk::open_within(directory, wait)?, options)
+            }
             None => Engine::open(MemoryDisk::default(), options),
         });
         let interrupted = |cause| Error::new(ErrorKind::Unavailable, format!("opening: {cause}"));
@@ -47,6 +50,10 @@ impl Backend for Embedded {
             let engine = self.engine.clone();
             Ok(Box::new(Direct { engine, connection, answers, queued: Vec::new() }) as _)
         })
+    }
+
+    fn engine(&self) -> Option<Engine> {
+        Some(self.engine.clone())
     }
 
     fn reconnects(&self) -> bool {

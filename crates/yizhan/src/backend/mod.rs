@@ -56,6 +56,11 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// Whether a channel that ends can be replaced, and its unanswered calls safely sent again.
     fn reconnects(&self) -> bool;
 
+    #[cfg(feature = "embedded")]
+    fn engine(&self) -> Option<yizhan_engine::Engine> {
+        None
+    }
+
     fn lacks(&self) -> fn(Capability) -> bool {
         |_| false
     }

@@ -103,13 +103,13 @@ where
             let _ = THREADS.try_with(|threads| threads.borrow_mut().push(done));
             // If the pool has no thread for it until after it is cancelled, it must not start then.
             let (_wanted, mut unwanted) = oneshot::channel::<()>();
-            let thread = tokio::task::spawn_blocking(move || {
+            let thread = tokio::task::spawn_blocking(crate::trace::carried_over(move || {
                 let _running = running;
                 match unwanted.try_recv() {
                     Err(oneshot::error::TryRecvError::Empty) => handler(input),
                     _ => Err("it was cancelled before it started".into()),
                 }
-            });
+            }));
             match thread.await.map_err(|failure| failure.try_into_panic()) {
                 Ok(handled) => handled,
                 Err(Ok(panic)) => panic::resume_unwind(panic),

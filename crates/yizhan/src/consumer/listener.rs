@@ -66,7 +66,7 @@ where
     F: Future<Output = Result<Outcome, HandlerError>>,
 {
     while let Ok((delivery, acker)) = desk.wait_and_take(1).await {
-        match supervise(async { handler(delivery).await }, acker.cancelled()).await {
+        match supervise(crate::trace::handling(delivery, &*handler), acker.cancelled()).await {
             Some(Ok(outcome)) => drop(acker.settle(outcome)),
             Some(Err(reason)) => drop(acker.retry(reason)),
             None => drop(acker),

@@ -1,6 +1,9 @@
 //! The task that keeps a consumer in its group: it joins, polls, renews, cancels and leaves.
 
-use std::{collections::VecDeque, future::pending, sync::Arc, time::Duration};
+use futures_util::FutureExt;
+use std::{
+    collections::VecDeque, future::pending, panic::AssertUnwindSafe, sync::Arc, time::Duration,
+};
 
 use tokio::{
     sync::{oneshot, watch},
@@ -84,8 +87,22 @@ impl Membership {
         // The task does even the first join, so that it also leaves if this future is dropped.
         let task = tokio::spawn(async move {
             let first = member.join_first().await;
+            let (desk, has_started) = (member.desk.clone(), first.is_ok());
             let _ = report.send(first);
-            member.run().await
+            let outcome = AssertUnwindSafe(member.run()).catch_unwind().await;
+            let reason = desk.papers().closing.as_ref().map(|(reason, _)| reason.clone());
+            let panicked = || {
+                Error::new(ErrorKind::Unavailable, "a consumer has stopped on an internal error")
+            };
+            let death = if outcome.is_ok() {
+                reason.filter(|own| *own != shut_down())
+            } else {
+                Some(panicked())
+            };
+            if let Some(death) = death.filter(|_| has_started && desk.link.closed().is_none()) {
+                let _ = desk.link.failure().set(death);
+            }
+            outcome.unwrap_or_else(|_| Err(panicked()))
         });
         let membership = Self { desk, status, task };
         joined.await.map_err(Error::outcome_unknown)?.map(|()| membership)

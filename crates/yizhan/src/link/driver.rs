@@ -69,6 +69,7 @@ impl Driver {
             self.line.connected.send_replace(false);
             let Err(trouble) = carried else { break };
             if !backend.reconnects() {
+                let _ = self.line.failure.set(trouble.clone());
                 self.line.close(trouble);
                 break;
             }
@@ -278,6 +279,8 @@ impl Driver {
 /// If the runtime goes away under the driver, callers on other runtimes must not wait for ever.
 impl Drop for Driver {
     fn drop(&mut self) {
+        #[cfg(feature = "embedded")]
+        drop(self.line.engine.lock().take());
         let settled = self.abandon_all();
         let _ = self.line.ended.set(settled);
     }

@@ -40,6 +40,11 @@ struct Line {
     connected: watch::Sender<bool>,
     lacks: fn(Capability) -> bool,
     ended: SetOnce<Result<()>>,
+    /// The first thing that has gone wrong for good.
+    failure: SetOnce<Error>,
+    /// It is let go at the end, so that nothing here keeps a directory locked.
+    #[cfg(feature = "embedded")]
+    engine: Mutex<Option<yizhan_engine::Engine>>,
     activities: Mutex<Vec<Weak<dyn Activity>>>,
 }
 
@@ -103,6 +108,9 @@ impl Link {
             connected: backend.is_connected(),
             lacks: backend.lacks(),
             ended: SetOnce::new(),
+            failure: SetOnce::new(),
+            #[cfg(feature = "embedded")]
+            engine: Mutex::new(backend.engine()),
             activities: Mutex::default(),
         });
         tokio::spawn(Driver::new(line.clone(), timeout).run(backend, channel));
@@ -155,7 +163,7 @@ impl Link {
             let atomic = |refusal: Error| {
                 if manner == Manner::Atomic { refusal.of_batch(ids.len()) } else { refusal }
             };
-            batch.push(id, &message).map_err(atomic)?;
+            batch.push(id, &crate::trace::carrying(message)).map_err(atomic)?;
             limits::ATOMIC_BATCH.check(batch.size())?;
             ids.push(id);
         }
@@ -189,6 +197,15 @@ impl Link {
 
     pub fn connected(&self) -> watch::Receiver<bool> {
         self.line().connected.subscribe()
+    }
+
+    pub fn failure(&self) -> &SetOnce<Error> {
+        &self.line().failure
+    }
+
+    #[cfg(feature = "embedded")]
+    pub fn engine(&self) -> Option<yizhan_engine::Engine> {
+        self.line().engine.lock().clone()
     }
 
     /// Why no more calls are taken, once that is so.

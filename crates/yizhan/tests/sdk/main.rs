@@ -7,4 +7,5 @@ mod cluster;
 mod kit;
 mod network;
 mod opening;
+mod operating;
 mod wiring;

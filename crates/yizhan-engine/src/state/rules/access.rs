@@ -4,9 +4,10 @@
 //! right on all that it reads. Lists and searches leave out what the key may not see.
 
 use yizhan_core::{
-    GroupName, MemberId, Receipt, Result, Span, TopicName, limits,
+    GroupName, MemberId, Receipt, Result, Retention, Span, TopicChange, TopicName, limits,
     operation::{
-        BridgeCall, Command, Declaration, Place, Position, Query, QueueCall, Request, Source, Which,
+        BridgeCall, Command, Commit, Declaration, Movement, Place, Position, Query, QueueCall,
+        Request, Source, Which,
     },
     rights::{Pass, Right},
 };
@@ -83,6 +84,7 @@ impl Gate<'_, '_> {
         match query {
             Query::Topic(topic) => self.pass.on_topic(Right::ANY, topic),
             Query::Group(group) | Query::DeadLetters(group, _) => self.group(READ, group),
+            Query::CountFrom(topic, _) => self.pass.on_topic(READ, topic),
             Query::Peek(Position { topic, .. })
             | Query::Scheduled(topic, ..)
             | Query::Explain(
@@ -103,10 +105,13 @@ impl Gate<'_, '_> {
             | Command::DeleteTopic(topic)
             | Command::Cancel(topic, Which::All)
             | Command::Reschedule(topic, Which::All, _) => self.pass.on_topic(ADMIN, topic),
-            // It drops messages, so a sender may ask it only of a topic that has yet to be made.
-            Command::LimitTopic(topic, _) => {
+            // It drops messages, so a sender may ask it only for traces, and of a topic that has yet to be made.
+            Command::LimitTopic(topic, change) => {
                 let is_new = self.turn.ledger.topics.id_of(topic).is_none();
-                self.pass.on_topic(if is_new { DECIDE } else { ADMIN }, topic)
+                self.pass.on_topic(
+                    if is_new && *change == TopicChange::for_traces() { DECIDE } else { ADMIN },
+                    topic,
+                )
             }
             Command::Cancel(topic, _)
             | Command::Reschedule(topic, ..)
@@ -131,10 +136,13 @@ impl Gate<'_, '_> {
         Declaration { topic: name, change, groups, .. }: &Declaration,
     ) -> Result<()> {
         let ledger = &self.turn.ledger;
-        let alters = ledger
-            .topics
-            .named(name)
-            .is_some_and(|topic| topic.records_for(change).next().is_some());
+        let alters = match ledger.topics.named(name) {
+            Some(topic) => topic.records_for(change).next().is_some(),
+            None => {
+                change.standard == Some(true)
+                    || Retention::default().changed(change) != Retention::default()
+            }
+        };
         self.pass.on_topic(if alters { ADMIN } else { Right::ANY }, name)?;
         groups.iter().try_for_each(|declared| {
             let is_there = ledger.groups.get(&declared.group).is_some_and(|group| {
@@ -155,8 +163,9 @@ impl Gate<'_, '_> {
     fn queue_call(&self, call: &QueueCall) -> Result<()> {
         match call {
             QueueCall::Pull(pull) => self.source(READ, &pull.queue.source),
-            QueueCall::Commit(commit) => {
-                self.group(READ, &commit.group).and(self.source(READ, &commit.queue.source))
+            QueueCall::Commit(Commit { group, queue, movement, .. }) => {
+                let any_of = if *movement == Movement::Imposed { ADMIN } else { READ };
+                self.group(any_of, group).and(self.source(any_of, &queue.source))
             }
             QueueCall::SendBack(back) => self.group(CONSUME, &back.group),
             QueueCall::Lock(group, _, queues) | QueueCall::Unlock(group, _, queues) => {
@@ -202,8 +211,11 @@ impl Gate<'_, '_> {
         let ledger = &self.turn.ledger;
         let Some(group) = ledger.groups.get(name) else { return self.pass.on_group(any_of, name) };
         self.pass.on_group(any_of, ledger.rules_of(name).0)?;
-        let mut topics = group.subscriptions.keys().chain(&group.broadcast_topics);
-        topics.try_for_each(|topic| self.read_by(any_of, name, topic))
+        let read = ledger
+            .subscriptions_under(name)
+            .into_iter()
+            .map(|id| &ledger.topic_of(&ledger.subscriptions[&id]).name);
+        read.chain(&group.broadcast_topics).try_for_each(|topic| self.read_by(any_of, name, topic))
     }
 
     fn read_by(&self, any_of: &[Right], group: &GroupName, topic: &TopicName) -> Result<()> {
@@ -217,6 +229,7 @@ impl Gate<'_, '_> {
     /// An id can be guessed, and joining or leaving under it would end another's work.
     fn member(&self, id: MemberId) -> Result<()> {
         let live = self.turn.live.members.get(&id);
+        self.turn.ledger.broadcasts.get(&id).map_or(Ok(()), |own| self.group(CONSUME, own))?;
         live.iter()
             .flat_map(|member| member.filters.keys())
             .try_for_each(|id| self.subscription(*id))?;

@@ -220,7 +220,7 @@ impl Turn<'_> {
     }
 }
 
-fn place(topic: &Topic, place: RewindTo) -> Sequence {
+pub(super) fn place(topic: &Topic, place: RewindTo) -> Sequence {
     match place {
         RewindTo::Start => topic.floor,
         RewindTo::End => topic.index.end,

@@ -17,6 +17,9 @@ use crate::state::{ConnectionId, alarms::Alarm, ledger::Ending, live::Member};
 impl Turn<'_> {
     pub(super) fn join(&mut self, connection: ConnectionId, join: &Join) -> Result<Reply, Halt> {
         check(join)?;
+        let others =
+            self.live.clients.get(&connection).filter(|own| !own.members.contains(&join.member));
+        limits::MEMBERS.check(others.map_or(0, |own| own.members.len() + 1))?;
         if join.custom {
             self.check_custom([&join.group], join.topics.iter().map(|(topic, _)| topic))?;
         }

@@ -76,6 +76,12 @@ impl Turn<'_> {
                 let terms = [Term::id(text.as_bytes()), Term::key(text), Term::order_key(text)];
                 Reply::Found(self.search(&terms, ADMIN)?)
             }
+            Query::CountFrom(name, from) => {
+                let topic = self.topic(name)?;
+                Reply::Changed(
+                    topic.index.count(super::admin::place(topic, *from)..topic.index.end),
+                )
+            }
             Query::May(..) => Reply::Done,
             Query::Explain(place) => {
                 let (story, extent) = self.explain(place)?;

@@ -94,7 +94,7 @@ impl Turn<'_> {
     ) {
         let Some(session) = self.resending_session(connection, call) else { return };
         let mut answers = self.live.unlogged.remove(&session).unwrap_or_default();
-        answers.retain(|(number, _)| *number >= call.answered_below);
+        answers.drain(..answers.partition_point(|(number, _)| *number < call.answered_below));
         if *result != Ok(Reply::Done) {
             answers.push((call.number, result.clone()));
         }

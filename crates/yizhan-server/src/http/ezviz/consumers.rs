@@ -1,6 +1,10 @@
 //! EZVIZ's consumers. What one has read and not committed is leases, which are extended while it lives.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -12,6 +16,7 @@ use crate::http::{
     front::{Asker, Front},
     leasing::{Lease, Wish, spans_of},
 };
+use crate::station::Caller;
 
 const MOST_CONSUMERS: usize = 10_000;
 const MOST_MESSAGES: u32 = 500;
@@ -39,11 +44,14 @@ struct State {
     heard_at: Instant,
     is_in_call: bool,
     has_successor: bool,
+    /// The connection that its last read went out on.
+    last_reader: Option<Arc<Caller>>,
 }
 
 /// The one call that a consumer is in.
 pub(super) struct Turn {
     consumer: Arc<Consumer>,
+    caller: Option<Arc<Caller>>,
 }
 
 impl Consumers {
@@ -59,6 +67,7 @@ impl Consumers {
             heard_at: Instant::now(),
             is_in_call: false,
             has_successor: false,
+            last_reader: None,
         };
         let consumer = Arc::new(Consumer { asker, group, topic, state: Mutex::new(state) });
         consumer.lease(0).await?;
@@ -89,7 +98,12 @@ impl Consumers {
         Ok(id)
     }
 
-    pub(super) fn enter(&self, asker: &Asker, id: &str) -> Result<Turn> {
+    pub(super) fn enter(
+        &self,
+        asker: &Asker,
+        caller: Option<Arc<Caller>>,
+        id: &str,
+    ) -> Result<Turn> {
         let consumer =
             self.0.lock().get(id).filter(|own| Arc::ptr_eq(&own.asker.desk, &asker.desk)).cloned();
         let unknown = || {
@@ -103,7 +117,11 @@ impl Consumers {
             let message = "another call of this consumer is under way; read from one thread, or make a consumer for each";
             return Err(Refusal(code::TOO_OFTEN, message.into()));
         }
-        Ok(Turn { consumer })
+        // This call would commit a read that its client may never have seen.
+        let broken =
+            consumer.state.lock().last_reader.take_if(|own| own.has_broken.load(Ordering::SeqCst));
+        broken.inspect(|_| consumer.hand_back());
+        Ok(Turn { consumer, caller })
     }
 }
 
@@ -149,7 +167,9 @@ impl Consumer {
 impl Turn {
     pub async fn read(&mut self) -> Result<Vec<Lease>> {
         let leases = self.consumer.lease(MOST_MESSAGES).await?;
-        self.consumer.state.lock().uncommitted.extend(spans_of(&leases));
+        let state = &mut *self.consumer.state.lock();
+        state.uncommitted.extend(spans_of(&leases));
+        state.last_reader = self.caller.clone();
         Ok(leases)
     }
 

@@ -12,13 +12,14 @@ use axum::{
     routing::post,
 };
 pub(super) use consumers::Consumers;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use yizhan_core::{Error, ErrorKind, GroupName, TopicName};
 use yizhan_wire::ezviz::{self, Event, Made, Reply, code};
 
 use super::{
     Problem, api, body,
     front::{Asker, Front, is_secret},
+    leasing::Lease,
 };
 use crate::keys::Token;
 
@@ -45,7 +46,13 @@ struct Form {
 enum Data {
     Token(ezviz::Token),
     Made(Made),
-    Events(Vec<Event>),
+    #[serde(serialize_with = "as_events")]
+    Events(Vec<Lease>),
+}
+
+fn as_events<S: Serializer>(leases: &[Lease], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer
+        .collect_seq(leases.iter().map(|lease| Event::of(&lease.message, lease.past.stored_at)))
 }
 
 pub(super) fn routes() -> Router<Arc<Front>> {
@@ -72,7 +79,7 @@ async fn handle(
         Ok(data) => Reply { code: code::OK.into(), msg: "done".into(), data },
         Err(Refusal(code, msg)) => Reply { code: code.into(), msg, data: None },
     };
-    api::respond(&reply, claim, head.extensions.get())
+    api::respond(serde_json::to_vec(&reply), reply, claim, head.extensions.get())
 }
 
 async fn answer(front: &Arc<Front>, head: &Parts, call: &str, form: Form) -> Result<Option<Data>> {
@@ -85,7 +92,13 @@ async fn answer(front: &Arc<Front>, head: &Parts, call: &str, form: Form) -> Res
         return Err(unknown().into());
     };
     let (asker, topic) = holder(front, head, &need(form.access_token, "accessToken")?)?;
-    let consumer = || front.consumers.enter(&asker, &need(form.consumer_id, "consumerId")?);
+    let consumer = || {
+        front.consumers.enter(
+            &asker,
+            head.extensions.get().cloned(),
+            &need(form.consumer_id, "consumerId")?,
+        )
+    };
     let leases = match (version, last) {
         ("v1", "messages") => {
             let commits = match form.pre_commit.as_deref() {
@@ -112,9 +125,7 @@ async fn answer(front: &Arc<Front>, head: &Parts, call: &str, form: Form) -> Res
             return Ok(Some(Data::Made(Made { consumer_id })));
         }
     };
-    Ok(Some(Data::Events(
-        leases.iter().map(|lease| Event::of(&lease.message, lease.past.stored_at)).collect(),
-    )))
+    Ok(Some(Data::Events(leases)))
 }
 
 fn token(front: &Front, head: &Parts, form: Form) -> Result<Data> {

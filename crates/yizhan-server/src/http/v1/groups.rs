@@ -9,7 +9,7 @@ use yizhan_core::{
     operation::{Command, GroupReport, Position, Query, Reply, RewindTo},
 };
 
-use super::{OfGroup, Results, filter_of};
+use super::{Counted, OfGroup, Results, filter_of};
 use crate::http::{
     api::{Input, Nothing},
     front::Asker,
@@ -184,4 +184,21 @@ pub(super) async fn drop_dead(
 
 fn outcomes(reply: Reply, letters: &[Position]) -> Results<Nothing> {
     reply.for_each_letter(letters).map(|outcome| outcome.map(|()| Nothing {})).collect()
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Counting {
+    topic: TopicName,
+    /// The default is `start`.
+    from: Option<Place>,
+}
+
+pub(super) async fn count(
+    asker: Asker,
+    Counting { topic, from }: Counting,
+    _: Nothing,
+) -> Result<Counted> {
+    Counted::from(
+        asker.ask(Query::CountFrom(topic, from.map_or(RewindTo::Start, Into::into))).await?.0,
+    )
 }

@@ -1,7 +1,8 @@
 //! Lists, a page at a time, and searches.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap};
 
+use parking_lot::Mutex;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize, Serializer};
 use yizhan_core::{
@@ -259,6 +260,46 @@ pub(super) async fn dead(asker: Asker, asked: Letters, _: Nothing) -> Result<Pag
     let keeps =
         |letter: &Stored| letter.0.matches(topic.as_deref(), key.as_deref(), error.as_deref());
     page(asker, (after, max), query, keeps).await
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Tallying {
+    group: GroupName,
+    /// The `next` of the page before.
+    after: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Tally {
+    error: String,
+    /// Among those that this page has been through.
+    count: u64,
+}
+
+pub(super) async fn errors(
+    asker: Asker,
+    Tallying { group, after }: Tallying,
+    _: Nothing,
+) -> Result<Page<Tally>> {
+    let counts = Mutex::new(BTreeMap::<String, u64>::new());
+    let query =
+        |after: Option<&str>| Some(Query::DeadLetters(group.clone(), place(after, position)?));
+    let count = |letter: &Stored| {
+        *counts
+            .lock()
+            .entry(letter.0.failures.last().map_or("", |last| last.reason.as_str()).into())
+            .or_default() += 1;
+        false
+    };
+    let next = page(asker, (after, None), query, count).await?.next;
+    Ok(Page {
+        items: counts
+            .into_inner()
+            .into_iter()
+            .map(|(error, count)| Tally { error, count })
+            .collect(),
+        next,
+    })
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -4,11 +4,12 @@ mod groups;
 mod keys;
 mod listing;
 mod messages;
+mod status;
 mod topics;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use yizhan_core::{Error, ErrorKind, Filter, GroupName, Result, TopicName};
+use yizhan_core::{Error, ErrorKind, Filter, GroupName, Result, TopicName, operation::Reply};
 
 use super::api::Api;
 
@@ -29,6 +30,17 @@ pub(super) fn api() -> Api {
             "GET /v1/explain",
             "Tell what has become of the latest 100 messages that have an id or a key",
             listing::explain,
+        )
+        .call("GET /v1/status", "Tell what needs attention, and the totals", status::status)
+        .call(
+            "GET /v1/topics/{topic}/count",
+            "Count the messages that a group would come to from a place on",
+            groups::count,
+        )
+        .call(
+            "GET /v1/groups/{group}/dead/errors",
+            "Count some thousands of a group's dead letters by their last error",
+            listing::errors,
         )
         .call("GET /v1/topics", "List the topics", listing::topics)
         .call("GET /v1/topics/{topic}", "Show a topic", topics::show)
@@ -156,6 +168,22 @@ impl<T> FromIterator<Result<T>> for Results<T> {
                 .into_iter()
                 .map(|own| own.map_or_else(refused, Outcome::Done))
                 .collect(),
+        }
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Counted {
+    /// Of messages.
+    count: u64,
+}
+
+impl Counted {
+    fn from(reply: Reply) -> Result<Self> {
+        if let Reply::Changed(count) = reply {
+            Ok(Self { count })
+        } else {
+            Err(Reply::unexpected())
         }
     }
 }

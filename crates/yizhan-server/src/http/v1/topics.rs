@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use yizhan_core::{
     Due, Error, MessageId, Result, Timestamp, TopicChange,
     operation::{Command, Query, Reply, TopicReport, Which},
 };
 
-use super::OfTopic;
+use super::{Counted, OfTopic};
 use crate::http::{
     api::{Input, Nothing},
     front::Asker,
@@ -88,24 +88,15 @@ impl Selection {
     }
 }
 
-#[derive(Serialize, JsonSchema)]
-pub(super) struct Changed {
-    /// How many messages it has touched.
-    count: u64,
-}
-
-async fn change(asker: Asker, command: Command) -> Result<Changed> {
-    let Reply::Changed(count) = asker.command(command).await? else {
-        return Err(Reply::unexpected());
-    };
-    Ok(Changed { count })
+async fn change(asker: Asker, command: Command) -> Result<Counted> {
+    Counted::from(asker.command(command).await?)
 }
 
 pub(super) async fn cancel(
     asker: Asker,
     OfTopic { topic }: OfTopic,
     selection: Selection,
-) -> Result<Changed> {
+) -> Result<Counted> {
     change(asker, Command::Cancel(topic, selection.which()?)).await
 }
 
@@ -125,7 +116,7 @@ pub(super) async fn reschedule(
     asker: Asker,
     OfTopic { topic }: OfTopic,
     asked: Rescheduling,
-) -> Result<Changed> {
+) -> Result<Counted> {
     let due = match (asked.delay_ms, asked.at) {
         (Some(ms), None) => Due::After(Duration::from_millis(ms)),
         (None, Some(time)) => Due::At(time),

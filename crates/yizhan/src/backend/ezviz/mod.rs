@@ -46,8 +46,11 @@ impl Ezviz {
         let (mut platform, directory) = Platform::new(url, key)?;
         platform.greet().await?;
         let usual = || Ok::<_, Error>(format!("ezviz-{}", platform.key.name.parse::<GroupName>()?));
-        let local =
-            Embedded::open(Some(PathBuf::from(directory.map_or_else(usual, Ok)?)), clock).await?;
+        let local = Embedded::open(
+            Some((PathBuf::from(directory.map_or_else(usual, Ok)?), Duration::ZERO)),
+            clock,
+        )
+        .await?;
         let link =
             Link::open(Embedded::borrow(local.engine.clone()), "EZVIZ".parse()?, DEFAULT_TIMEOUT)
                 .await?;
@@ -68,6 +71,10 @@ impl Backend for Ezviz {
                 }) as _,
             )
         })
+    }
+
+    fn engine(&self) -> Option<yizhan_engine::Engine> {
+        self.local.engine()
     }
 
     fn reconnects(&self) -> bool {

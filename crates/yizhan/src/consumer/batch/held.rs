@@ -36,7 +36,11 @@ impl Held {
     where
         F: Future<Output = Handled>,
     {
-        let handling = async { handler(self.slice.clone()).await };
+        let (first, count) = (&self.slice[0], self.slice.len());
+        let span =
+            tracing::debug_span!("slice", topic = first.topic(), group = first.group(), count);
+        let handling =
+            tracing::Instrument::instrument(async { handler(self.slice.clone()).await }, span);
         match supervise(handling, self.cancelled()).await {
             Some(ending) => self.conclude(&ending.map_err(|reason| Reason::new(&reason))),
             None => {

@@ -1,0 +1,229 @@
+//! The HTTP API, beside an axum route that does nothing and beside Redis. The client is written by hand,
+//! since it shares two cores with the server.
+
+use std::{
+    cell::Cell,
+    ops::Range,
+    process::Command,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
+use memchr::memmem;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+use yizhan_workloads::Workload;
+
+use crate::{
+    Arguments, PLAN,
+    command_line::{client, serve},
+    median,
+    process::Process,
+    redis_streams::{self, Setup},
+};
+
+/// With a port in this variable, this program is the server that does nothing.
+pub const IDLE_ROUTE: &str = "YIZHAN_BENCH_IDLE_ROUTE";
+const SENDING: &str = "POST /v1/topics/t/messages";
+const BATCH: usize = 100;
+/// With batches, that is about 1,024 messages under way.
+const BATCH_CONNECTIONS: usize = 10;
+const POLLS: usize = 10_000;
+
+pub fn serve_idle_route(port: u16) -> Result<()> {
+    let route = axum::routing::post(async |_: axum::body::Bytes| r#"{"results":[{"id":""}]}"#);
+    let routes = axum::Router::new().route("/v1/topics/{topic}/messages", route);
+    runtime()?.block_on(async {
+        Ok(axum::serve(tokio::net::TcpListener::bind(("127.0.0.1", port)).await?, routes).await?)
+    })
+}
+
+pub fn print(Arguments { yizhan, redis, dir, rounds, .. }: &Arguments) -> Result<()> {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    let (runtime, own, mut figures) =
+        (runtime()?, std::env::current_exe()?, <[Vec<f64>; 6]>::default());
+    for round in 1..=*rounds {
+        let idle = Process::start(dir, |port, _| {
+            let mut command = Command::new(&own);
+            command.env(IDLE_ROUTE, port.to_string());
+            command
+        })?;
+        let nothing = runtime.block_on(send(&idle, 64, 1))?.0;
+        let singly = runtime.block_on(send(&serve(yizhan, dir)?, 64, 1))?.0;
+        let server = serve(yizhan, dir)?;
+        let (batched, count) = runtime.block_on(send(&server, BATCH_CONNECTIONS, BATCH))?;
+        let drained = runtime.block_on(drain(&server, count))?;
+        drop((idle, server));
+        let best = |workload| {
+            let mut rates = Setup::candidates(workload)
+                .into_iter()
+                .map(|own| own.measure(redis, dir, workload, PLAN));
+            rates.try_fold(0.0, |best, run| run.map(|own| own.rate.max(best)))
+        };
+        let redis_send =
+            best(Workload::Send(1024))?.max(redis_streams::own_benchmark(redis, dir, PLAN)?);
+        let found = [singly, nothing, batched, redis_send, drained, best(Workload::Drain)?];
+        eprintln!("round {round}: {found:.0?}");
+        figures.iter_mut().zip(found).for_each(|(series, rate)| series.push(rate));
+    }
+    println!("| Workload | Messages/s | Beside | Its rate | Share |\n|---|--:|---|--:|--:|");
+    let names = [
+        ("single sends", "an axum route that does nothing"),
+        ("batches of 100", "Redis, send-1024"),
+        ("receiving and acking 100", "Redis, drain"),
+    ];
+    for ((name, peer), rates) in
+        names.into_iter().zip(figures.map(|own| median(own).unwrap_or_default()).chunks(2))
+    {
+        println!(
+            "| {name} | {:.0} | {peer} | {:.0} | {:.0}% |",
+            rates[0],
+            rates[1],
+            100.0 * rates[0] / rates[1]
+        );
+    }
+    runtime.block_on(idle_polls(yizhan, &serve(yizhan, dir)?))
+}
+
+fn runtime() -> Result<tokio::runtime::Runtime> {
+    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
+}
+
+/// Gives the messages a second, and how many were confirmed.
+async fn send(server: &Process, connections: usize, batch: usize) -> Result<(f64, usize)> {
+    let body = || {
+        format!(
+            r#"{{"body":"{}"}}"#,
+            String::from_iter((0..PLAN.body_bytes).map(|_| fastrand::alphanumeric()))
+        )
+    };
+    let request = request(
+        SENDING,
+        format!(r#"{{"messages":[{}]}}"#, Vec::from_iter((0..batch).map(|_| body())).join(","))
+            .as_bytes(),
+    );
+    let (start, count) = (Instant::now(), Cell::new(0));
+    try_join_all((0..connections).map(async |_| {
+        let mut connection = Connection::to(server).await?;
+        while start.elapsed() < PLAN.duration {
+            ensure!(
+                memmem::find_iter(connection.ask(&request).await?, br#"{"id":"#).count() == batch,
+                "a send failed"
+            );
+            count.set(count.get() + batch);
+        }
+        Ok(())
+    }))
+    .await?;
+    Ok((count.get() as f64 / start.elapsed().as_secs_f64(), count.get()))
+}
+
+async fn drain(server: &Process, total: usize) -> Result<f64> {
+    let receiving = request(
+        "POST /v1/groups/g/receive",
+        format!(r#"{{"topic":"t","max":{BATCH}}}"#).as_bytes(),
+    );
+    let (start, count, receipt) =
+        (Instant::now(), Cell::new(0), memmem::Finder::new(br#""receipt":""#));
+    try_join_all((0..BATCH_CONNECTIONS).map(async |_| {
+        let mut connection = Connection::to(server).await?;
+        loop {
+            let (reply, mut acks, mut got) =
+                (connection.ask(&receiving).await?, br#"{"settlements":["#.to_vec(), 0);
+            for at in receipt.find_iter(reply) {
+                let end =
+                    at + memchr::memchr(b'}', &reply[at..]).context("a message has no end")?;
+                acks.extend(
+                    [&b"{"[..], &reply[at..end], br#","outcome":"ack"},"#].into_iter().flatten(),
+                );
+                got += 1;
+            }
+            if got == 0 {
+                return Ok(());
+            }
+            acks.splice(acks.len() - 1.., *b"]}");
+            let settled = connection.ask(&request("POST /v1/groups/g/settle", &acks)).await?;
+            ensure!(memmem::find_iter(settled, b"{}").count() == got, "an ack failed");
+            count.set(count.get() + got);
+        }
+    }))
+    .await?;
+    ensure!(count.get() == total, "{} of {total} came", count.get());
+    Ok(total as f64 / start.elapsed().as_secs_f64())
+}
+
+async fn idle_polls(yizhan: &std::path::Path, server: &Process) -> Result<()> {
+    let (poll, mut waiting) =
+        (request("POST /v1/groups/g/receive", br#"{"topic":"t","wait_ms":300000}"#), Vec::new());
+    for _ in 0..POLLS {
+        let mut connection = Connection::to(server).await?;
+        connection.stream.write_all(&poll).await?;
+        waiting.push(connection);
+    }
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    let (resident, before) = (server.status("VmRSS")?, server.cpu()?);
+    tokio::time::sleep(Duration::from_secs(10)).await;
+    let used = server.cpu()? - before;
+    let shown: serde_json::Value = serde_json::from_slice(
+        &client(yizhan, server, &["group", "show", "g", "--json"]).output()?.stdout,
+    )?;
+    ensure!(
+        shown["subscriptions"][0]["members"].as_array().map(Vec::len) == Some(POLLS),
+        "not all are waiting"
+    );
+    println!(
+        "\nWith {POLLS} idle long polls, the server had {resident} resident, and used {used:.1?} of CPU in 10 s."
+    );
+    Ok(())
+}
+
+fn request(line: &str, body: &[u8]) -> Vec<u8> {
+    [
+        format!("{line} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n", body.len())
+            .as_bytes(),
+        body,
+    ]
+    .concat()
+}
+
+struct Connection {
+    stream: TcpStream,
+    reply: Vec<u8>,
+}
+
+impl Connection {
+    async fn to(server: &Process) -> Result<Self> {
+        let stream = TcpStream::connect(("127.0.0.1", server.port)).await?;
+        stream.set_nodelay(true)?;
+        Ok(Self { stream, reply: Vec::new() })
+    }
+
+    /// Gives the reply's body.
+    async fn ask(&mut self, request: &[u8]) -> Result<&[u8]> {
+        self.stream.write_all(request).await?;
+        self.reply.clear();
+        loop {
+            self.reply.reserve(4096);
+            ensure!(self.stream.read_buf(&mut self.reply).await? > 0, "the server hung up");
+            if let Some(body) = body_in(&self.reply).filter(|body| body.end <= self.reply.len()) {
+                ensure!(
+                    self.reply.starts_with(b"HTTP/1.1 200"),
+                    "{}",
+                    String::from_utf8_lossy(&self.reply)
+                );
+                return Ok(&self.reply[body]);
+            }
+        }
+    }
+}
+
+fn body_in(reply: &[u8]) -> Option<Range<usize>> {
+    let head = str::from_utf8(&reply[..memmem::find(reply, b"\r\n\r\n")? + 4]).ok()?;
+    let length: usize = head.split_once("content-length: ")?.1.split_once('\r')?.0.parse().ok()?;
+    Some(head.len()..head.len() + length)
+}
