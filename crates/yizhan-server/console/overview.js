@@ -76,7 +76,7 @@ async function overviewPage() {
   const watch = (pause) => setTimeout(async () => {
     if (!charts.isConnected) return;
     const start = performance.now();
-    if (!document.hidden) await look().then(() => fill(trouble), (error) => (error instanceof SignedOut ? show() : fill(trouble, complaint(error))));
+    if (!document.hidden) await look().then(() => fill(trouble), (error) => void (error instanceof SignedOut ? show() : fill(trouble, complaint(error))));
     watch(Math.min(30_000, Math.max(LOOK_PERIOD_MS, 20 * (performance.now() - start))));
   }, pause);
   await look();

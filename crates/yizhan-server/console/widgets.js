@@ -3,7 +3,8 @@
 /** @template {keyof HTMLElementTagNameMap} K
  * @param {K} tag
  * @param {Partial<HTMLElementTagNameMap[K]> | string} properties A string is its class.
- * @param {Child[]} children */
+ * @param {Child[]} children
+ * @returns {HTMLElementTagNameMap[K]} */
 function h(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), typeof properties === "string" ? { className: properties } : properties);
   return fill(element, ...children);

@@ -57,6 +57,18 @@ impl Filter {
         self.condition.is_some()
     }
 
+    /// Whether it has a `NOT` before a comparison with no parentheses. RocketMQ takes that for the
+    /// negation of the name alone, and then matches nothing.
+    pub fn has_bare_not(&self) -> bool {
+        use tokens::Token;
+        let is = |token: &Token, words: &[&str]| matches!(token, Token::Word(own) if words.iter().any(|word| own.eq_ignore_ascii_case(word)));
+        let follows = ["NOT", "NULL", "BETWEEN", "IN", "CONTAINS", "STARTSWITH", "ENDSWITH"];
+        let tokens = tokens::split(&self.text).ok().filter(|_| self.is_sql()).unwrap_or_default();
+        tokens.windows(2).any(|pair| {
+            is(&pair[0].1, &["NOT"]) && pair[1].1 != Token::Sign('(') && !is(&pair[1].1, &follows)
+        })
+    }
+
     /// The tags that match, if it is a list of tags.
     pub fn tags(&self) -> Option<impl Iterator<Item = &str>> {
         (!self.is_sql() && self.as_str() != EVERYTHING).then(|| self.text.split(OR))

@@ -150,3 +150,12 @@ fn any_soup_of_tokens_is_refused_or_survives_its_encoding() {
     }
     assert!(accepted > 100);
 }
+
+#[test]
+fn only_a_not_before_a_comparison_is_bare() {
+    let is_bare = |text| Filter::sql(text).unwrap().has_bare_not();
+    assert!(is_bare("NOT n = 1") && is_bare("a = 1 AND not NOT 1 < n"));
+    assert!(!is_bare(
+        "NOT (n = 1) AND a IS NOT NULL AND b NOT IN ('NOT x') AND c NOT BETWEEN 1 AND 2"
+    ));
+}

@@ -101,7 +101,7 @@ impl From<Fault> for Error {
                 "choose a shorter delay, or raise the proxy's maxDelayTimeMills and the brokers' timerMaxDelaySec",
             ),
             code::BAD_FILTER => {
-                (ErrorKind::Unsupported, "write it in RocketMQ's SQL, where NOT needs parentheses")
+                (ErrorKind::Unsupported, "write it in RocketMQ's SQL, whose names are ASCII")
             }
             code::TOO_LARGE | code::BODY_TOO_LARGE | code::PROPERTIES_TOO_LARGE => {
                 (ErrorKind::LimitExceeded, "send less")

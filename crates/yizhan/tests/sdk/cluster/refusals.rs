@@ -82,6 +82,7 @@ on_the_cluster!(
         for (consumer, words) in [
             (usual().broadcast(), "a group"),
             (broker.mq.consumer(GROUP).subscribe_sql(TOPIC, "NOT n = 1"), "parentheses"),
+            (broker.mq.consumer(GROUP).subscribe_sql(TOPIC, "金额 = 1"), "ASCII"),
             (usual().rate(5), "rate limit"),
             (usual().start_at(RewindTo::End), "resetOffsetByTime"),
             (usual().lease(Duration::from_secs(9)), "10 s"),

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use yizhan_core::{
-    Error, ErrorKind, GroupChange, Ladder, OnDead, OrderBy, Result, RetryPolicy, limits,
+    Error, ErrorKind, Filter, GroupChange, Ladder, OnDead, OrderBy, Result, RetryPolicy, limits,
     operation::{Join, Past},
 };
 use yizhan_wire::grpc::{Backoff, Exponential, Settings, Time};
@@ -39,6 +39,9 @@ pub(super) fn check(join: &Join) -> Result<()> {
         < join.topics.len()
     {
         return Err(Error::invalid("the consumer subscribes to a topic twice; keep one"));
+    }
+    if join.topics.iter().flat_map(|(_, filter)| filter).any(Filter::has_bare_not) {
+        return Err(unsupported("matches nothing with NOT a = 1; put parentheses after each NOT"));
     }
     limits::SUBSCRIPTIONS.check(join.topics.len())?;
     check_settings::group(&join.settings, join.broadcast)?;
