@@ -12,7 +12,7 @@ const LOOKS: Record<string, BrowserContextOptions> = {
   dark: { colorScheme: "dark" },
   chinese: { locale: "zh-CN" },
 };
-const ROUNDS: Record<string, number> = { empty: 0, busy: 130 };
+const ROUNDS: Record<string, number> = { empty: 0, busy: 130, chinese: 130 };
 
 for (const [look, options] of Object.entries(LOOKS)) {
   test(look, async (test) => {
@@ -26,10 +26,21 @@ for (const [look, options] of Object.entries(LOOKS)) {
       await shop.call("groups/warehouse/settle", { settlements: got.messages.map(({ receipt }: { receipt: string }) => ({ receipt, outcome: "ack" })) });
       await page.waitForTimeout(200);
     }
+    const save = async (name: string) => {
+      await page.waitForTimeout(400);
+      await page.screenshot({ path: `pictures/${look}-${name}.png`, fullPage: true });
+    };
     for (const name of PAGES) {
       await page.evaluate((hash) => (location.hash = hash), `#/${name}`);
-      await page.waitForTimeout(400);
-      await page.screenshot({ path: `pictures/${look}-${name.replace("/", "-") || "overview"}.png`, fullPage: true });
+      await save(name.replace("/", "-") || "overview");
     }
+    if (look === "empty") return;
+    const { secret } = await shop.call("keys", { name: "ops" });
+    await page.reload();
+    await page.locator("[name=name]").fill("ops");
+    await page.locator("[name=secret]").fill(secret);
+    await save("sign-in");
+    await page.keyboard.press("Enter");
+    await save("keys");
   });
 }

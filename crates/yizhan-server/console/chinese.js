@@ -196,7 +196,7 @@ const CHINESE = {
   "Copy it now. It is not shown again.": "请立即复制，之后不会再显示。",
   "Revoke": "吊销",
   "Revoke {0}, and cut off all that uses it?": "吊销 {0}，并断开所有使用它的连接？",
-  "There are no keys, so whoever can reach this server can do everything.": "还没有密钥，能访问此服务端的任何人都可以执行所有操作。",
+  "There are no keys, so whoever can open this page can do everything.": "还没有密钥，能打开此页面的任何人都可以执行所有操作。",
   "Access keys": "访问密钥",
   "Transactions": "事务",
   "Sign out": "退出",

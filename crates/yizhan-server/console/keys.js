@@ -45,6 +45,6 @@ async function keysPage() {
     [t("Groups"), (own) => own.groups.join(", "), "wrap"],
     ["", (own) => button(t("Revoke"), () => revoke(own.name), "danger"), "number"],
   ];
-  const list = await paged(pagesIn(items), columns, t("There are no keys, so whoever can reach this server can do everything."));
+  const list = await paged(pagesIn(items), columns, t("There are no keys, so whoever can open this page can do everything."));
   return [heading(t("Access keys"), button(t("Create key"), () => createKey(items.length === 0), "solid")), card(null, list)];
 }

@@ -46,10 +46,10 @@ function timeline(message) {
     message.stored_at && step(message.stored_at, "good", t("Stored, from {0}", message.sender ?? "")),
     step(message.at, ...stages[message.state]),
     failures.sort((a, b) => a.at.localeCompare(b.at)).map((own) =>
-      step(own.at, "bad", link("groups", own.group), " ", t("Attempt {0} failed on {1}", own.attempt, own.consumer), h("pre", {}, own.error))),
+      step(own.at, "bad", link("groups", own.group), " · ", t("Attempt {0} failed on {1}", own.attempt, own.consumer), h("pre", {}, own.error))),
     message.groups.map((own) => {
       const [tone, text] = standing(message, own);
-      return step(null, tone, link("groups", own.group), " ", text);
+      return step(null, tone, link("groups", own.group), " · ", text);
     }));
 }
 

@@ -61,7 +61,11 @@ const button = (label, work, className = "") => {
 const table = (columns, rows) =>
   h("div", "scroller", h("table", {},
     h("thead", {}, h("tr", {}, columns.map(([title, , className]) => h("th", className ?? "", title)))),
-    h("tbody", {}, rows.map((row) => h("tr", {}, columns.map(([, cell, className]) => h("td", className ?? "", cell(row))))))));
+    h("tbody", {}, rows.map((row) => h("tr", {}, columns.map(([title, cell, className]) => {
+      const element = h("td", className ?? "", cell(row));
+      element.dataset.title = title;
+      return element;
+    }))))));
 
 /** A list that shows one page at a time.
  * @template T
