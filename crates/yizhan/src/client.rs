@@ -45,6 +45,10 @@ pub struct Client {
 #[must_use]
 pub struct ClientBuilder {
     name: Option<String>,
+    #[cfg_attr(
+        not(feature = "remote"),
+        expect(dead_code, reason = "an embedded engine asks for none")
+    )]
     key: Option<AccessKey>,
     timeout: Duration,
     #[cfg(feature = "embedded")]

@@ -1,6 +1,6 @@
 //! A table of JSON calls, from which come both the routes and their OpenAPI description.
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use axum::{
     Router,
@@ -78,7 +78,8 @@ impl Api {
             // A long poll would keep the rest all that time.
             let caller = { head }.extensions.remove::<Arc<Caller>>();
             let output = handler(asker, parameters, input).await?;
-            respond(serde_json::to_vec(&output), output, claim, caller.as_ref())
+            // Most of a receive's time goes on escaping bodies, which this does many bytes at once.
+            respond(sonic_rs::to_vec(&output), output, claim, caller.as_ref())
         };
         let method = method.parse::<Method>().ok().and_then(|own| MethodFilter::try_from(own).ok());
         self.router = self.router.route(path, on(method.expect("it is a method"), handle));
@@ -154,12 +155,13 @@ async fn parameters<P: DeserializeOwned>(head: &mut Parts) -> Result<P> {
 /// The response counts against the budget until it has been written. So do the messages in `source`
 /// that it is made of, which is what makes further answers wait for their turn.
 pub(super) fn respond(
-    text: serde_json::Result<Vec<u8>>,
+    text: Result<Vec<u8>, impl Display>,
     source: impl Send + 'static,
     mut claim: Claim,
     caller: Option<&Arc<Caller>>,
 ) -> Result<Response, Problem> {
-    let text = text.map_err(Error::outcome_unknown)?;
+    let mut text = text.map_err(Error::outcome_unknown)?;
+    text.shrink_to_fit();
     claim.hold(text.len());
     let watcher = caller.and_then(|caller| caller.await_reading(text.len()));
     Ok((JSON, keeping(text.into(), (source, claim, watcher))).into_response())

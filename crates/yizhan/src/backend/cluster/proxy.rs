@@ -1,6 +1,6 @@
 //! gRPC calls to a proxy, or to whichever of several equal ones answers.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{marker::PhantomData, net::IpAddr, sync::Arc, time::Duration};
 
 use futures_util::Stream;
 use http::uri::PathAndQuery;
@@ -12,9 +12,10 @@ use tokio::{
 use tonic::{
     Request, Streaming,
     client::Grpc,
+    codec::{BufferSettings, Codec},
     transport::{Channel, Endpoint},
 };
-use tonic_prost::ProstCodec;
+use tonic_prost::{ProstCodec, ProstDecoder, ProstEncoder};
 use yizhan_core::{Result, limits};
 use yizhan_wire::grpc::{Address, Endpoints, Notice, ReceiveMessage, Received, Response, SERVICE};
 
@@ -116,9 +117,9 @@ impl Caller {
         let _turn = turn.ok().filter(|_| !limit.is_zero()).ok_or_else(busy)?;
         // Boxed, so that the many calls that wait for a turn are small.
         Box::pin(self.proxy.exchange(limit, async |mut grpc| {
+            let codec = Fitted(asked.encoded_len(), PhantomData);
             let request = self.request(asked, Some(limit))?;
-            let mut told: Told =
-                grpc.unary(request, path(method), ProstCodec::default()).await?.into_inner();
+            let mut told: Told = grpc.unary(request, path(method), codec).await?.into_inner();
             Fault::check(told.status().take()).map(|()| told)
         }))
         .await
@@ -162,6 +163,26 @@ impl Caller {
         let mut request = Request::from_parts(headers, Default::default(), asked);
         limit.into_iter().for_each(|limit| request.set_timeout(limit));
         Ok(request)
+    }
+}
+
+/// A codec for one request of a known size and its short answer. Tonic's own takes 16 KiB for each call,
+/// which makes the allocator the largest cost of a send.
+struct Fitted<Asked, Told>(usize, PhantomData<(Asked, Told)>);
+
+impl<Asked: Message + 'static, Told: Message + Default + 'static> Codec for Fitted<Asked, Told> {
+    type Encode = Asked;
+    type Decode = Told;
+    type Encoder = ProstEncoder<Asked>;
+    type Decoder = ProstDecoder<Told>;
+
+    fn encoder(&mut self) -> Self::Encoder {
+        const PREFIX_BYTES: usize = 5;
+        ProstEncoder::new(BufferSettings::new(PREFIX_BYTES + self.0, usize::MAX))
+    }
+
+    fn decoder(&mut self) -> Self::Decoder {
+        ProstDecoder::new(BufferSettings::new(256, usize::MAX))
     }
 }
 
