@@ -7,7 +7,7 @@ use tokio::sync::{oneshot, watch};
 use yizhan_core::Result;
 use yizhan_engine::Engine;
 
-use crate::{Access, Keys, Limits, Server, http, station::Station};
+use crate::{Access, Identity, Keys, Limits, Server, http, station::Station};
 
 /// A server in the background. Dropping this stops it, and leaves the engine open.
 #[derive(Debug)]
@@ -31,7 +31,8 @@ pub async fn serve(engine: Engine, address: &str) -> Result<Serving> {
         engine.directory().map(Keys::kept_in).transpose()?.is_some_and(|keys| keys.are_needed());
     let server =
         Server::bind(address, if has_keys { Access::KeysOnly } else { Access::LoopbackOnly })
-            .await?;
+            .await?
+            .with_tls(Identity::of(&engine)?);
     let (address, (running, dropped)) = (server.address(), oneshot::channel());
     tokio::spawn(async move {
         if let Err(error) = server.serve(engine, async { _ = dropped.await }).await {

@@ -8,6 +8,7 @@ use tokio_rustls::rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use yizhan_core::{Error, Result};
+use yizhan_engine::Engine;
 
 type Fault = Box<dyn std::error::Error>;
 
@@ -29,6 +30,16 @@ impl Identity {
             let (certificates, key) = (certificates.display(), key.display());
             Error::invalid(format!("can't use {certificates} with {key}: {cause}; give a certificate and its key as PEM"))
         })
+    }
+
+    /// The one in an engine's directory, or a new one for an engine in memory.
+    pub fn of(engine: &Engine) -> Result<Self> {
+        match engine.directory() {
+            Some(directory) => Self::kept_in(&directory.join("tls.pem")),
+            None => self_signed()
+                .and_then(|pem| Self::from_pem(pem.as_bytes(), pem.as_bytes()))
+                .map_err(|cause| Error::invalid(format!("can't make a certificate: {cause}"))),
+        }
     }
 
     /// Reads a PEM file that has both. If there is none, it makes a self-signed one there.

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, Read},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail};
@@ -13,7 +13,7 @@ use yizhan::{
     notation::Choice,
 };
 use yizhan_core::operation::{KeyCall, Reply};
-use yizhan_engine::disk::FileDisk;
+use yizhan_engine::{Engine, disk::FileDisk};
 use yizhan_server::Keys;
 
 use super::{Shared, group::one_of};
@@ -63,9 +63,7 @@ struct Wanted {
 }
 
 pub async fn run(Arguments { command, data_dir }: Arguments, shared: &Shared) -> Result<()> {
-    let in_url = shared.url.as_deref().and_then(|url| url.strip_prefix("file:"));
-    let directory = data_dir.or(in_url.map(|path| path.strip_prefix("//").unwrap_or(path).into()));
-    let ask = async |call| ask(call, directory.as_deref(), shared).await;
+    let ask = async |call| ask(call, data_dir.as_deref(), shared).await;
     match command {
         Command::List => print(ask(KeyCall::List).await?, shared.json),
         Command::Revoke { name, consent } => {
@@ -94,22 +92,21 @@ pub async fn run(Arguments { command, data_dir }: Arguments, shared: &Shared) ->
     }
 }
 
-async fn ask(
-    call: KeyCall,
-    directory: Option<&std::path::Path>,
-    shared: &Shared,
-) -> Result<Vec<KeyReport>> {
-    let mut keys = Vec::new();
+async fn ask(call: KeyCall, directory: Option<&Path>, shared: &Shared) -> Result<Vec<KeyReport>> {
     if let Some(directory) = directory {
         if !directory.exists() && !matches!(call, KeyCall::Create(..)) {
             bail!("there is no directory {}", directory.display());
         }
         let _lock = FileDisk::open(directory)?;
-        let reply = Keys::kept_in(directory)?.answer(call)?;
-        return Ok(if let Reply::Keys(keys) = reply { keys } else { keys });
+        return ask_in(directory, call);
     }
+    let mut keys = Vec::new();
     let asking = shared.with_client(async |mq| {
+        let own = mq.engine().ok();
         match call {
+            call if let Some(directory) = own.as_ref().and_then(Engine::directory) => {
+                keys = ask_in(directory, call)?
+            }
             KeyCall::List => keys = mq.admin().keys().await?,
             KeyCall::Create(report, secret) => {
                 drop(mq.admin().create_key(report, Some(secret)).await?)
@@ -119,6 +116,12 @@ async fn ask(
         Ok(())
     });
     asking.await.map(|()| keys)
+}
+
+/// The caller holds the directory's lock.
+fn ask_in(directory: &Path, call: KeyCall) -> Result<Vec<KeyReport>> {
+    let reply = Keys::kept_in(directory)?.answer(call)?;
+    Ok(if let Reply::Keys(keys) = reply { keys } else { Vec::new() })
 }
 
 fn read_secret() -> Result<Secret> {

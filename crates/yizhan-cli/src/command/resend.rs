@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, stream};
 use serde_json::{Map, Value, json};
+use xxhash_rust::xxh3::xxh3_128;
 use yizhan::{Capability, Client, Message, TopicName, json::Outgoing};
 
 use crate::{lines, output, prompt::Consent};
@@ -80,11 +81,10 @@ fn convert(
     let own =
         || object.get("topic").and_then(Value::as_str).context("it has no topic; give --topic");
     let topic = topic.cloned().map_or_else(|| Ok::<_, anyhow::Error>(own()?.parse()?), Ok)?;
-    // So that a run which broke off can be repeated.
+    // So that a run which broke off can be repeated. A letter that is mended further is another message.
     let origin = object
-        .get("id")
-        .zip(object.get("sequence"))
-        .map(|(id, sequence)| format!("resent {id} {sequence}"));
+        .contains_key("id")
+        .then(|| format!("resent {:032x}", xxh3_128(json!(object).to_string().as_bytes())));
     object.retain(|name, _| SENT.contains(&name.as_str()));
     let message =
         Message::try_from(serde_json::from_str::<Outgoing>(&Value::Object(object).to_string())?)?;

@@ -110,8 +110,7 @@ pub async fn run(Arguments { settings: flags, config }: Arguments) -> Result<()>
         server = server.with_vip().await?;
     }
     let engine = Engine::open(FileDisk::open(&data_dir)?, Opening::Server)?;
-    let server =
-        server.with_tls(identity.map_or_else(|| Identity::kept_in(&data_dir.join("tls.pem")), Ok)?);
+    let server = server.with_tls(identity.map_or_else(|| Identity::of(&engine), Ok)?);
     let mut signals = StopSignals::catch()?;
     let (address, place) = (server.address(), data_dir.display());
     tracing::info!(

@@ -556,3 +556,23 @@ fn a_key_cannot_reach_another_topic_through_a_broadcast_or_drop_messages_without
     }
     assert_eq!(ask(app, Request::Command(declare(TopicChange::default()))), Ok(()));
 }
+
+#[test]
+fn a_sender_is_not_told_the_names_of_groups() {
+    let server = Server::start();
+    server.run("topic create t --quota 1KiB").text();
+    server.run("group set payroll --topic t").text();
+    server.add_key("root", "");
+    server.add_key("app", "--allow send --topic t");
+    let body = "x".repeat(600);
+    server.run_as("app", "send t", &body).text();
+    for (key, is_told) in [("root", true), ("app", false)] {
+        let refused = server.run_as(key, "send t", &body);
+        assert!(refused.stderr.contains("quota"), "{}", refused.stderr);
+        assert_eq!(refused.stderr.contains("payroll"), is_told);
+        assert_eq!(
+            server.run_as(key, "topic show t --json", "").text().contains("payroll"),
+            is_told
+        );
+    }
+}

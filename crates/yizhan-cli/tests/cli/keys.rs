@@ -60,6 +60,8 @@ fn the_first_key_closes_the_server_and_revoking_the_last_does_not_open_it() {
     server.process.signal(Signal::TERM);
     server.process.wait();
     line(&recover, "root-secret").text();
+    let in_place = format!("key list --json --url file:{}?wait=1s", server.data.path().display());
+    assert_eq!(line(&in_place, "").json()[0]["name"], "root");
     (server.process, server.address) = start(serve(server.data.path(), "127.0.0.1:0")).unwrap();
     server.run_as("root", "topic list", "").text();
 }

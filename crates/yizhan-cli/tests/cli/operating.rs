@@ -165,6 +165,11 @@ fn dead_letters_are_exported_and_sent_back_once() {
         Vec::from_iter(all[..2].iter().map(essence))
     );
 
+    let mut mended: Value = serde_json::from_str(exported.lines().next().unwrap()).unwrap();
+    (mended["body"], mended["body_base64"]) = (json!("mended"), Value::Null);
+    server.pipe("dead resend - --yes", mended.to_string().as_bytes()).text();
+    assert_eq!(server.run("topic peek t --json").json()[4]["body"], "mended");
+
     server.pipe("dead resend - --topic other --yes", br#"{"body": "typed by hand"}"#).text();
     assert_eq!(bodies(&drain(&server, "other", "g")), ["typed by hand"]);
 }

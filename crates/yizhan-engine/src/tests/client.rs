@@ -6,8 +6,8 @@ use crate::{Answers, Connection, Engine, ManualClock, Opening, Options, Tuning, 
 use futures_executor::block_on;
 use futures_util::StreamExt;
 use yizhan_core::{
-    Batch, BatchBuilder, Error, Filter, GroupChange, MemberId, Message, MessageId, Reason, Receipt,
-    Result, SessionId, Span, operation::*,
+    Batch, BatchBuilder, Error, Filter, MemberId, Message, MessageId, Reason, Receipt, Result,
+    SessionId, Span, operation::*,
 };
 
 pub const TOPIC: &str = "orders";
@@ -104,22 +104,10 @@ impl Client {
         unseen_from: Receipt,
     ) -> Result<MemberId> {
         let member = MemberId([number; 16]);
-        self.call(Request::Join(Box::new(Join {
-            member,
-            name: format!("member-{number}").parse()?,
-            group: GROUP.parse()?,
-            topics: vec![(TOPIC.parse()?, Some(filter))],
-            settings: GroupChange::default(),
-            lease: LEASE,
-            unseen_from,
-            start: RewindTo::Start,
-            broadcast: false,
-            custom: false,
-            reading: None,
-            fault: None,
-            skips_old: false,
-            defers: false,
-        })))?;
+        let (name, topics) =
+            (format!("member-{number}").parse()?, vec![(TOPIC.parse()?, Some(filter))]);
+        let join = Join::new(member, name, GROUP.parse()?, topics, LEASE);
+        self.call(Request::Join(Box::new(Join { unseen_from, ..join })))?;
         Ok(member)
     }
 

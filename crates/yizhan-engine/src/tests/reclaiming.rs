@@ -59,22 +59,8 @@ fn kib() -> Message {
 
 /// Gives all that a topic's group can get one verdict, and counts it.
 fn settle_all(machine: &mut Machine, topic: &str, verdict: &Verdict) -> u64 {
-    let join = Join {
-        member: MEMBER,
-        name: "test".parse().unwrap(),
-        group: topic.parse().unwrap(),
-        topics: vec![(topic.parse().unwrap(), None)],
-        settings: GroupChange::default(),
-        lease: LEASE,
-        unseen_from: Receipt(0),
-        start: RewindTo::Start,
-        broadcast: false,
-        custom: false,
-        reading: None,
-        fault: None,
-        skips_old: false,
-        defers: false,
-    };
+    let topics = vec![(topic.parse().unwrap(), None)];
+    let join = Join::new(MEMBER, "test".parse().unwrap(), topic.parse().unwrap(), topics, LEASE);
     machine.ask(Request::Join(join.into())).unwrap();
     let mut count = 0;
     while let Ok(Reply::Granted(grant)) =

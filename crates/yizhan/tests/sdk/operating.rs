@@ -20,6 +20,9 @@ async fn an_open_engine_is_served_until_the_handle_is_dropped() {
     remote.send("t", Message::text("a")).await.unwrap();
     assert!(remote.health().await.is_ok() && remote.engine().is_err());
 
+    let secured = Client::connect(format!("yizhan://{}?tls=true", serving.address())).await;
+    assert!(secured.is_err_and(|error| error.message().contains("certificate")));
+
     drop(serving);
     while remote.health().await.is_ok() {
         tokio::task::yield_now().await;

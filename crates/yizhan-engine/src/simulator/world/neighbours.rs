@@ -149,21 +149,10 @@ impl World {
     }
 
     fn join_neighbour(&mut self, topic: usize, which: u8, filter: &str) {
+        let topics = vec![(name(topic), Some(filter.parse().unwrap()))];
         let join = Join {
-            member: neighbour(topic, which),
-            name: name(topic),
-            group: name(topic),
-            topics: vec![(name(topic), Some(filter.parse().unwrap()))],
             settings: GroupChange { max_retries: Some(u32::MAX), ..Default::default() },
-            lease: LEASE,
-            unseen_from: Receipt(0),
-            start: RewindTo::Start,
-            broadcast: false,
-            custom: false,
-            reading: None,
-            fault: None,
-            skips_old: false,
-            defers: false,
+            ..Join::new(neighbour(topic, which), name(topic), name(topic), topics, LEASE)
         };
         self.machine.ask(Request::Join(Box::new(join))).unwrap();
     }

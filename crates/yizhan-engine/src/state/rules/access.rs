@@ -43,6 +43,10 @@ impl Turn<'_> {
         self.restricted().is_none_or(|pass| Gate { turn: self, pass }.group(READ, group).is_ok())
     }
 
+    pub(super) fn may_see_all(&self) -> bool {
+        self.restricted().is_none_or(|pass| pass.on_all().is_ok())
+    }
+
     fn restricted(&self) -> Option<&Pass> {
         self.pass.as_deref().filter(|pass| !pass.is_total())
     }

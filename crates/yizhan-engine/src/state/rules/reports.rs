@@ -92,13 +92,14 @@ impl Turn<'_> {
     }
 
     fn topic_report(&self, topic: &Topic) -> TopicReport {
+        let groups = self.ledger.subscriptions_of(topic).map(|own| &own.group);
         TopicReport {
             name: topic.name.clone(),
             queues: topic.queues,
             messages: topic.index.count(topic.floor..topic.index.end),
             bytes: topic.bytes,
             next_sequence: topic.index.end,
-            groups: self.ledger.subscriptions_of(topic).map(|s| s.group.clone()).collect(),
+            groups: groups.filter(|group| self.may_see_group(group)).cloned().collect(),
             scheduled: topic.timers.count(),
             undecided: topic.undecided,
             dedup_window_ms: topic.dedup.window.as_millis() as u64,

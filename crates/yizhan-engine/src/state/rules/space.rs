@@ -41,6 +41,7 @@ impl Turn<'_> {
             (Room::Later, _) => Err(Halt::Wait(Need::Turn)),
             (_, None) => Err(Halt::Wait(Need::Keeper)),
             (_, Some(holder)) => {
+                let holder = if self.may_see_all() { holder } else { DISCREETLY_FULL };
                 let message = format!("{holder}. {RESUME}");
                 Err(Error::new(ErrorKind::DiskFull, message).into())
             }
@@ -90,6 +91,7 @@ impl Turn<'_> {
         let unreleased = topic.timers.count() + topic.undecided;
         let unreceived = index.count(topic.floor..index.end).saturating_sub(most);
         match group {
+            Some(group) if !self.may_see_group(group) => format!("{has}; have it consumed"),
             _ if unreleased > most.max(unreceived) => format!(
                 "{has}, with {unreleased} messages that are scheduled or undecided; cancel or \
                  decide them"
@@ -109,4 +111,6 @@ impl Turn<'_> {
     }
 }
 
+/// What holds the space may be a topic or a group that the sender has no right to know of.
+const DISCREETLY_FULL: &str = "the disk is full; have whoever runs the broker free some space";
 const RESUME: &str = "Sends then resume by themselves";
