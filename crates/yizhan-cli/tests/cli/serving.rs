@@ -104,5 +104,5 @@ fn settings_come_from_a_file_however_it_was_saved_and_a_typo_is_named() {
     assert!(directory.path().join("数据/lock").exists());
 
     fs::write(&file, "lisen = '127.0.0.1:0'").unwrap();
-    run(command(), b"").fails(1, "unknown field `lisen`");
+    run(command(), b"").fails(1, "did you mean listen?");
 }
