@@ -42,7 +42,8 @@ on_every_backend!(
     }
 
     async fn a_delayed_message_is_never_early_and_its_sender_can_cancel_it_by_id(broker: &Broker) {
-        let (receiver, wait) = (broker.receiver().await, Duration::from_millis(5500));
+        // A cluster's time is real, and one that has just started can take many seconds over the sends.
+        let (receiver, wait) = (broker.receiver().await, Duration::from_millis(30_500));
         let due = broker.now() + wait;
         let messages = [
             Message::text("after").delay(wait),
