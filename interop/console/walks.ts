@@ -31,7 +31,7 @@ test("where is order 123, and how do I send it again?", async (test) => {
   const page = await open(test, shop.url);
   await search(page, " 123 ");
   await see(page, "Attempt 1 failed on HTTP at 127.0.0.1");
-  assert.match(await page.locator(".timeline").innerText(), /Stored[^]*Released[^]*no such account: <img[^]*billing A dead letter/);
+  assert.match(await page.locator(".timeline").innerText(), /Stored[^]*Released[^]*no such account: <img[^]*billing · A dead letter/);
   assert.match(await page.locator(".body pre").innerText(), /^\{\n {2}"order": 123,\n {2}"account": 9007199254740993,\n {2}"note": "<img/);
   await page.getByRole("definition").getByText(MARKUP).waitFor();
   await press(page, "Hex");
