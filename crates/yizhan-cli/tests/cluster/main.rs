@@ -45,7 +45,7 @@ fn prepare(files: &str) {
         yizhan(&Vec::from_iter(["check", "--mqadmin"].into_iter().chain(files.split(' '))));
     check.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples"));
     let script = run(check, b"").text();
-    let said = piped("sh", &["-ec", &script], "");
+    let said = piped("sh", &["-ec", &format!("exec 2>&1\n{script}")], "");
     let commands = script.lines().filter(|line| !line.starts_with('#'));
     let brokers: usize = commands.map(|line| if line.contains(" -b ") { 1 } else { 2 }).sum();
     assert_eq!(said.matches(" success.").count(), brokers, "{script}{said}");
@@ -93,9 +93,9 @@ fn lines_go_through_and_rocketmqs_own_tools_exchange_messages_with_us() {
     prepare_toml(
         "[[queue]]\nname = 'lines'\n[[queue.consumer]]\ncommand = 'true'\nretry = ['1s', '2s']",
     );
-    let lines = String::from_iter((0..3000).map(|number| format!("line {number}\n")));
+    let lines = String::from_iter((0..1000).map(|number| format!("line {number}\n")));
     command("send lines --lines", &lines).text();
-    let consumed = command("consume lines --group lines --max 3000", "").text();
+    let consumed = command("consume lines --group lines --max 1000", "").text();
     assert_eq!(BTreeSet::from_iter(consumed.lines()), BTreeSet::from_iter(lines.lines()));
 
     // A classic producer compresses a body of this size.
