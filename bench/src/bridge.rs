@@ -7,15 +7,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use yizhan_workloads::{Plan, Workload};
 
 use crate::{
     Arguments, PLAN,
-    command_line::{client, lines, serve},
+    java::Java,
     median,
+    ours::{client, lines, over_tcp, serve, url},
+    peers::rocketmq::Broker,
     process::Process,
-    rocketmq::{Java, make_topics},
 };
 
 const ROCKETMQ: &str = "rocketmq4://127.0.0.1:9876";
@@ -25,21 +26,18 @@ const ROUTES: [&str; 3] = ["Yizhan to Yizhan", "Yizhan to RocketMQ", "RocketMQ t
 
 pub fn print(arguments: &Arguments) -> Result<()> {
     let Arguments { yizhan, dir, rounds, .. } = arguments;
-    let (mut topics, mut java) =
-        (make_topics(1 + 3 * rounds)?.into_iter(), Java::start(dir, "java-5")?);
-    let mut topic = || topics.next().context("there are too few topics");
-    java.measure(Workload::Send(1024), "push", &topic()?, WARM_UP)?;
+    let mut apache = Broker::prepare("broker-a", "DefaultCluster", 1 + 3 * rounds)?;
+    let mut java = Java::start(dir, "java-5")?;
+    java.measure(&apache.classic()?, Workload::Send(1024), WARM_UP)?;
 
     // For each route: the source's drain, the target's send, and the bridge.
     let mut figures: [[Vec<f64>; 3]; 3] = Default::default();
     for round in 1..=*rounds {
-        let ours = |workload| {
-            crate::sdk(yizhan, dir, workload, "tcp")?["rate"].as_f64().context("no rate")
-        };
+        let ours = |workload| over_tcp(yizhan, dir, workload, PLAN).map(|own| own.rate);
         let (drain, send) = (ours("drain")?, ours("send-1024")?);
-        let apache_drain = java.measure(Workload::Drain, "push", &topic()?, ON_ROCKETMQ)?.0;
-        let apache_send = java.measure(Workload::Send(1024), "push", &topic()?, ON_ROCKETMQ)?.0;
-        let name = topic()?;
+        let apache_drain = java.measure(&apache.classic()?, Workload::Drain, ON_ROCKETMQ)?.rate;
+        let apache_send = java.measure(&apache.classic()?, Workload::Send(1024), ON_ROCKETMQ)?.rate;
+        let name = apache.classic()?.topic;
         let carry = |from: &str, to: &str, plan| carry(arguments, (from, to), &name, plan);
         let between =
             carry(&url(&filled(arguments, &name, PLAN)?), &url(&serve(yizhan, dir)?), PLAN)?;
@@ -65,10 +63,6 @@ pub fn print(arguments: &Arguments) -> Result<()> {
         );
     }
     Ok(())
-}
-
-fn url(server: &Process) -> String {
-    format!("yizhan://127.0.0.1:{}", server.port)
 }
 
 fn filled(Arguments { yizhan, dir, .. }: &Arguments, topic: &str, plan: Plan) -> Result<Process> {

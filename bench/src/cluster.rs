@@ -1,66 +1,80 @@
 //! The SDK on a real RocketMQ cluster, beside RocketMQ's own Java gRPC client.
 
-use std::{collections::BTreeMap, env, time::Duration};
+use std::{env, time::Duration};
 
 use anyhow::Result;
 use yizhan_workloads::{Measurement, Plan, Workload};
 
 use crate::{
     Arguments,
-    rocketmq::{Figures, Java, make_topics},
+    java::{Java, Target},
+    median,
+    ours::{bench, json_of},
+    peers::rocketmq::Broker,
 };
 
-const PLAN: Plan = Plan { body_bytes: 1024, duration: Duration::from_secs(3), backlog: 50_000 };
-const WARM_UP: Plan = Plan { duration: Duration::from_secs(15), ..PLAN };
+const PLAN: Plan = Plan { body_bytes: 1024, duration: Duration::from_secs(3), backlog: 30_000 };
+/// Four JVMs compile their code on two cores, which takes a minute or two of load.
+const WARM_UP: Plan = Plan { duration: Duration::from_secs(20), ..PLAN };
+const WARM_UPS: [(Workload, Client); 4] = [
+    (Workload::Send(1024), Client::Push),
+    (Workload::Flow, Client::Sdk),
+    (Workload::Flow, Client::Simple),
+    (Workload::Flow, Client::Push),
+];
 
-/// A consumer of the Java client's, or none for the SDK.
-type System = Option<&'static str>;
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Client {
+    Sdk,
+    /// The Java client, by its kind of consumer.
+    Push,
+    Simple,
+}
 
-pub fn print(arguments: &Arguments, workloads: &[Workload]) -> Result<()> {
-    let systems = |workload| match workload {
-        Workload::Send(_) => &[None, Some("push")][..],
-        _ => &[None, Some("push"), Some("simple")],
-    };
-    let warm_ups = systems(Workload::Flow).iter().map(|system| (Workload::Flow, *system, WARM_UP));
-    let warm_ups = [(Workload::Send(1024), Some("push"), WARM_UP)].into_iter().chain(warm_ups);
-    let rounds = (0..arguments.rounds).flat_map(|_| workloads);
-    let timed = rounds
-        .flat_map(|workload| systems(*workload).iter().map(|system| (*workload, *system, PLAN)));
-    let runs = Vec::from_iter(warm_ups.chain(timed));
-    let topics = make_topics(runs.len())?;
-
-    let (mut java, mut all) =
-        (Java::start(&arguments.dir, "grpc")?, BTreeMap::<_, Vec<Figures>>::new());
-    for ((workload, system, plan), topic) in runs.into_iter().zip(topics) {
-        let figures = match system {
-            Some(consumer) => java.measure(workload, consumer, &topic, plan)?,
-            None => sdk(arguments, workload, &topic, plan)?,
+pub fn print(
+    Arguments { yizhan, dir, rounds, .. }: &Arguments,
+    workloads: &[Workload],
+) -> Result<()> {
+    let runs = WARM_UPS.len() + 3 * rounds * workloads.len();
+    let mut cluster = Broker::prepare("proxy", "DefaultCluster", runs)?;
+    let (mut java, url) = (Java::start(dir, "grpc")?, env::var("ROCKETMQ_URL")?);
+    let mut measure = |workload, client, plan| -> Result<Measurement> {
+        let target = Target { server: url.clone(), ..cluster.classic()? };
+        let measured = match client {
+            Client::Sdk => {
+                let mut command = bench(yizhan, dir, workload, plan);
+                json_of(command.env("YIZHAN_URL", &url).args(["--topic", &target.topic]))?
+            }
+            Client::Push => java.measure(&target, workload, plan)?,
+            Client::Simple => {
+                java.measure(&Target { option: "simple", ..target }, workload, plan)?
+            }
         };
-        eprintln!("{workload}, {}: {figures:.0?}", name(system));
-        if plan.duration == PLAN.duration {
-            all.entry((workloads.iter().position(|own| *own == workload), system))
-                .or_default()
-                .push(figures);
-        }
+        eprintln!("{workload}, {client:?}: {:.0}, {:.0} µs", measured.rate, measured.client.cpu_us);
+        Ok(measured)
+    };
+    for (workload, client) in WARM_UPS {
+        measure(workload, client, WARM_UP)?;
     }
     println!("| Workload | Client | Messages/s | Client CPU µs/message |\n|---|---|--:|--:|");
-    for ((place, system), mut runs) in all {
-        runs.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let (workload, (rate, cpu_us)) =
-            (workloads[place.unwrap_or_default()], runs[runs.len() / 2]);
-        println!("| {workload} | {} | {rate:.0} | {cpu_us:.0} |", name(system));
+    for workload in workloads {
+        let clients = match workload {
+            Workload::Send(_) => &[Client::Sdk, Client::Push][..],
+            _ => &[Client::Sdk, Client::Push, Client::Simple],
+        };
+        let mut runs = Vec::new();
+        for round in 0..*rounds {
+            // Each goes first in turn.
+            for client in clients.iter().cycle().skip(round).take(clients.len()) {
+                runs.push((client, measure(*workload, *client, PLAN)?));
+            }
+        }
+        for client in clients {
+            let own = runs.iter().filter(|(other, _)| *other == client).map(|(_, run)| run);
+            let (rates, cpus) = own.map(|run| (run.rate, run.client.cpu_us)).unzip();
+            let [rate, cpu_us] = [rates, cpus].map(|series| median(series).unwrap_or_default());
+            println!("| {workload} | {client:?} | {rate:.0} | {cpu_us:.0} |");
+        }
     }
     Ok(())
-}
-
-fn name(system: System) -> String {
-    system.map_or("Yizhan SDK".into(), |consumer| format!("Java, {consumer} consumer"))
-}
-
-fn sdk(arguments: &Arguments, workload: Workload, topic: &str, plan: Plan) -> Result<Figures> {
-    let mut command =
-        crate::bench_command(&arguments.yizhan, &arguments.dir, &workload.to_string(), plan);
-    command.env("YIZHAN_URL", env::var("ROCKETMQ_URL")?).args(["--topic", topic]);
-    let measured: Measurement = serde_json::from_value(crate::json_of(command)?)?;
-    Ok((measured.rate, measured.client.cpu_us))
 }

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use yizhan_workloads::Measurement;
 
 use crate::{
-    command_line::{client, serve},
+    ours::{client, output_of, serve},
     process::Process,
 };
 
@@ -65,7 +65,7 @@ fn print_row(yizhan: &Path, dir: &Path, messages: u64, rounds: usize) -> Result<
         time(client(yizhan, &server, &["send", "timers", "one", &delay, &key]))?;
     }
     let (filled, disk) = (start.elapsed(), disk_bytes(server.data.path())?);
-    let mut peak = peak_mib(&server)?;
+    let mut peak = server.memory_mib("VmHWM")?;
 
     let start = Instant::now();
     server.kill_and_restart()?;
@@ -84,7 +84,7 @@ fn print_row(yizhan: &Path, dir: &Path, messages: u64, rounds: usize) -> Result<
         sends.push(full.send / empty.send);
         drains.push(full.drain / empty.drain);
     }
-    peak = peak.max(peak_mib(&server)?);
+    peak = peak.max(server.memory_mib("VmHWM")?);
     let [send, drain] = [sends, drains].map(|mut shares| {
         shares.sort_by(f64::total_cmp);
         100.0 * shares[shares.len() / 2]
@@ -92,7 +92,7 @@ fn print_row(yizhan: &Path, dir: &Path, messages: u64, rounds: usize) -> Result<
     let [filled, restart, explain, cancel] =
         [filled, restart, explain, cancel].map(|t| t.as_secs_f64());
     println!(
-        "| {messages} | {timers} | {filled:.1} | {peak} | {restart:.2} | {send:.0}% | {drain:.0}% | {:.0} | {:.0} | {:.1} |",
+        "| {messages} | {timers} | {filled:.1} | {peak:.0} | {restart:.2} | {send:.0}% | {drain:.0}% | {:.0} | {:.0} | {:.1} |",
         explain * 1e3,
         cancel * 1e3,
         disk as f64 / 1e9
@@ -114,13 +114,12 @@ fn measure(yizhan: &Path, dir: &Path, server: &Process) -> Result<Rates> {
 
 fn time(mut command: Command) -> Result<Duration> {
     let start = Instant::now();
-    let output = command.stdout(Stdio::null()).output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    output_of(command.stdout(Stdio::null()))?;
     Ok(start.elapsed())
 }
 
 fn send_lines(mut command: Command, count: u64) -> Result<()> {
-    let block = crate::command_line::lines(BODY_BYTES, LINES_PER_BLOCK);
+    let block = crate::ours::lines(BODY_BYTES, LINES_PER_BLOCK);
     let mut sender = command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?;
     let mut input = sender.stdin.take().context("the sender has no input")?;
     for first in (0..count).step_by(LINES_PER_BLOCK as usize) {
@@ -132,13 +131,7 @@ fn send_lines(mut command: Command, count: u64) -> Result<()> {
     Ok(())
 }
 
-/// The most that the server has ever had resident, as the kernel counts it.
-fn peak_mib(server: &Process) -> Result<u64> {
-    let peak = server.status("VmHWM")?;
-    Ok(peak.trim_end_matches(" kB").parse::<u64>()? >> 10)
-}
-
-fn disk_bytes(directory: &Path) -> io::Result<u64> {
+pub fn disk_bytes(directory: &Path) -> io::Result<u64> {
     let size = |file: io::Result<fs::DirEntry>| Ok(file?.metadata().map_or(0, |file| file.len()));
     fs::read_dir(directory)?.map(size).sum()
 }

@@ -11,23 +11,19 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use memchr::memmem;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
-use yizhan_workloads::Workload;
+use yizhan_workloads::{Plan, Workload};
 
 use crate::{
-    Arguments, PLAN,
-    command_line::{client, serve},
-    median,
+    Arguments, PLAN, block_on, median,
+    ours::{client, serve},
+    peers::redis,
     process::Process,
-    redis_streams::{self, Setup},
 };
 
-/// With a port in this variable, this program is the server that does nothing.
-pub const IDLE_ROUTE: &str = "YIZHAN_BENCH_IDLE_ROUTE";
 const SENDING: &str = "POST /v1/topics/t/messages";
 const BATCH: usize = 100;
 /// With batches, that is about 1,024 messages under way.
@@ -37,36 +33,27 @@ const POLLS: usize = 10_000;
 pub fn serve_idle_route(port: u16) -> Result<()> {
     let route = axum::routing::post(async |_: axum::body::Bytes| r#"{"results":[{"id":""}]}"#);
     let routes = axum::Router::new().route("/v1/topics/{topic}/messages", route);
-    runtime()?.block_on(async {
+    block_on(async {
         Ok(axum::serve(tokio::net::TcpListener::bind(("127.0.0.1", port)).await?, routes).await?)
     })
 }
 
-pub fn print(Arguments { yizhan, redis, dir, rounds, .. }: &Arguments) -> Result<()> {
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
-    let (runtime, own, mut figures) =
-        (runtime()?, std::env::current_exe()?, <[Vec<f64>; 6]>::default());
+pub fn print(Arguments { yizhan, dir, rounds, .. }: &Arguments) -> Result<()> {
+    let (own, mut figures) = (std::env::current_exe()?, <[Vec<f64>; 6]>::default());
     for round in 1..=*rounds {
         let idle = Process::start(dir, |port, _| {
             let mut command = Command::new(&own);
-            command.env(IDLE_ROUTE, port.to_string());
+            command.args(["--yizhan=-", "--dir=-", "idle-route", &port.to_string()]);
             command
         })?;
-        let nothing = runtime.block_on(send(&idle, 64, 1))?.0;
-        let singly = runtime.block_on(send(&serve(yizhan, dir)?, 64, 1))?.0;
+        let nothing = block_on(send(&idle, 64, 1, PLAN))?.0;
+        let singly = block_on(send(&serve(yizhan, dir)?, 64, 1, PLAN))?.0;
         let server = serve(yizhan, dir)?;
-        let (batched, count) = runtime.block_on(send(&server, BATCH_CONNECTIONS, BATCH))?;
-        let drained = runtime.block_on(drain(&server, count))?;
+        let (batched, count) = block_on(send(&server, BATCH_CONNECTIONS, BATCH, PLAN))?;
+        let drained = block_on(drain(&server, count))?;
         drop((idle, server));
-        let best = |workload| {
-            let mut rates = Setup::candidates(workload)
-                .into_iter()
-                .map(|own| own.measure(redis, dir, workload, PLAN));
-            rates.try_fold(0.0, |best, run| run.map(|own| own.rate.max(best)))
-        };
-        let redis_send =
-            best(Workload::Send(1024))?.max(redis_streams::own_benchmark(redis, dir, PLAN)?);
+        let best = |workload| redis::Setup::best(dir, workload, PLAN).map(|(_, run)| run.rate);
+        let redis_send = best(Workload::Send(1024))?.max(redis::own_benchmark(dir, PLAN)?);
         let found = [singly, nothing, batched, redis_send, drained, best(Workload::Drain)?];
         eprintln!("round {round}: {found:.0?}");
         figures.iter_mut().zip(found).for_each(|(series, rate)| series.push(rate));
@@ -87,19 +74,20 @@ pub fn print(Arguments { yizhan, redis, dir, rounds, .. }: &Arguments) -> Result
             100.0 * rates[0] / rates[1]
         );
     }
-    runtime.block_on(idle_polls(yizhan, &serve(yizhan, dir)?))
-}
-
-fn runtime() -> Result<tokio::runtime::Runtime> {
-    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
+    block_on(idle_polls(yizhan, &serve(yizhan, dir)?))
 }
 
 /// Gives the messages a second, and how many were confirmed.
-async fn send(server: &Process, connections: usize, batch: usize) -> Result<(f64, usize)> {
+pub async fn send(
+    server: &Process,
+    connections: usize,
+    batch: usize,
+    plan: Plan,
+) -> Result<(f64, usize)> {
     let body = || {
         format!(
             r#"{{"body":"{}"}}"#,
-            String::from_iter((0..PLAN.body_bytes).map(|_| fastrand::alphanumeric()))
+            String::from_iter((0..plan.body_bytes).map(|_| fastrand::alphanumeric()))
         )
     };
     let request = request(
@@ -110,7 +98,7 @@ async fn send(server: &Process, connections: usize, batch: usize) -> Result<(f64
     let (start, count) = (Instant::now(), Cell::new(0));
     try_join_all((0..connections).map(async |_| {
         let mut connection = Connection::to(server).await?;
-        while start.elapsed() < PLAN.duration {
+        while start.elapsed() < plan.duration {
             ensure!(
                 memmem::find_iter(connection.ask(&request).await?, br#"{"id":"#).count() == batch,
                 "a send failed"
@@ -166,7 +154,7 @@ async fn idle_polls(yizhan: &std::path::Path, server: &Process) -> Result<()> {
         waiting.push(connection);
     }
     tokio::time::sleep(Duration::from_secs(3)).await;
-    let (resident, before) = (server.status("VmRSS")?, server.cpu()?);
+    let (resident, before) = (server.memory_mib("VmRSS")?, server.cpu()?);
     tokio::time::sleep(Duration::from_secs(10)).await;
     let used = server.cpu()? - before;
     let shown: serde_json::Value = serde_json::from_slice(
@@ -177,7 +165,7 @@ async fn idle_polls(yizhan: &std::path::Path, server: &Process) -> Result<()> {
         "not all are waiting"
     );
     println!(
-        "\nWith {POLLS} idle long polls, the server had {resident} resident, and used {used:.1?} of CPU in 10 s."
+        "\nWith {POLLS} idle long polls, the server had {resident:.0} MiB resident, and used {used:.1?} of CPU in 10 s."
     );
     Ok(())
 }

@@ -14,9 +14,8 @@ use yizhan::{Client, Message, database::Outbox};
 use yizhan_databases::{Database, Kind};
 
 use crate::{
-    PLAN,
-    command_line::{client, lines, serve},
-    median,
+    PLAN, median,
+    ours::{client, lines, serve},
     process::Process,
 };
 

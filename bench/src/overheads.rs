@@ -8,12 +8,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use yizhan_workloads::{Plan, Workload};
+use yizhan_workloads::{Measurement, Plan, Workload};
 
 use crate::{
-    Arguments, PLAN, bench_command,
-    command_line::{client, serve},
-    json_of, median,
+    Arguments, PLAN, median,
+    ours::{bench, client, json_of, serve},
 };
 
 /// Many short runs in turn say more than a few long ones, on a machine whose speed drifts.
@@ -66,7 +65,7 @@ fn measure(
     let address = format!("127.0.0.1:{}", server.port);
     let url = match variant {
         Variant::Key => {
-            let made = json_of(client(
+            let made: serde_json::Value = json_of(&mut client(
                 yizhan,
                 &server,
                 &["key", "create", "k", "--topic=t*", "--group=t*", "--json"],
@@ -78,7 +77,7 @@ fn measure(
         }
         _ => format!("yizhan://{address}"),
     };
-    let mut command = bench_command(yizhan, dir, &workload.to_string(), SHORT);
+    let mut command = bench(yizhan, dir, workload, SHORT);
     command.env("YIZHAN_URL", url).args(["--topic", "t"]);
     let (running, ended) = mpsc::channel::<()>();
     let console = std::thread::spawn(move || {
@@ -95,7 +94,7 @@ fn measure(
         }
         Ok(())
     });
-    let rate = json_of(command)?["rate"].as_f64().context("no rate");
+    let rate = json_of::<Measurement>(&mut command).map(|own| own.rate);
     drop(running);
     console.join().ok().context("the console's thread has panicked")?.and(rate)
 }

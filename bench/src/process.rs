@@ -19,9 +19,16 @@ pub struct Process {
 impl Process {
     /// Starts what `command` makes from a free port and an empty folder, and waits for the port.
     pub fn start(dir: &Path, command: impl FnOnce(u16, &Path) -> Command) -> Result<Self> {
+        Self::try_start(dir, |port, data| Ok(command(port, data)))
+    }
+
+    pub fn try_start(
+        dir: &Path,
+        command: impl FnOnce(u16, &Path) -> Result<Command>,
+    ) -> Result<Self> {
         let data = tempfile::tempdir_in(dir)?;
-        let port = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
-        let mut command = command(port, data.path());
+        let port = free_port()?;
+        let mut command = command(port, data.path())?;
         let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         let process = Self { child, port, data, command };
         process.await_port().map(|()| process)
@@ -35,11 +42,8 @@ impl Process {
         self.await_port()
     }
 
-    /// One line of what the kernel says of it.
-    pub fn status(&self, name: &str) -> Result<String> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-        Ok(value.with_context(|| format!("the server has no {name}"))?.trim().to_owned())
+    pub fn memory_mib(&self, kind: &str) -> Result<f64> {
+        memory_mib(self.child.id(), kind)
     }
 
     /// The processor time that its threads have used.
@@ -52,13 +56,25 @@ impl Process {
     }
 
     fn await_port(&self) -> Result<()> {
-        let listening = (0..5000).any(|_| {
+        let listening = (0..90_000).any(|_| {
             std::thread::sleep(Duration::from_millis(1));
             std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok()
         });
         ensure!(listening, "the server did not start");
         Ok(())
     }
+}
+
+/// One of the sizes that the kernel gives for a process, such as `VmRSS`.
+pub fn memory_mib(pid: u32, kind: &str) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let value = status.lines().find_map(|line| line.strip_prefix(kind)?.strip_suffix("kB"));
+    let value = value.with_context(|| format!("the process has no {kind}"))?;
+    Ok(value.trim_start_matches(':').trim().parse::<f64>()? / 1024.0)
+}
+
+pub fn free_port() -> Result<u16> {
+    Ok(std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }
 
 impl Drop for Process {

@@ -165,6 +165,16 @@
       </dependencies>
     </profile>
     <profile>
+      <id>kafka</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka_2.13</artifactId>
+          <version>4.4.0</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
       <id>checkstyle</id>
       <dependencies>
         <dependency>

@@ -25,6 +25,10 @@ use command::{
 use yizhan::Client;
 
 /// A durable business message queue.
+/// Buffers are made on one thread and freed on another, at which the C libraries' allocators are slow.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 #[command(name = "yizhan", version)]
 struct Arguments {

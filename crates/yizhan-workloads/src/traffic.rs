@@ -2,6 +2,9 @@
 
 use std::{
     collections::VecDeque,
+    ops::Range,
+    sync::Arc,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -14,18 +17,20 @@ use crate::{DRAIN_WINDOW, FLOW_WINDOW, Workload};
 
 /// Each body is a different stretch of this much noise, so that nothing compresses.
 const NOISE_BYTES: usize = 1 << 20;
+/// A paced run leaves its consumer this long to start.
+const LEAD: Duration = Duration::from_millis(100);
 const STUCK: Duration = Duration::from_secs(20);
 
 /// A run's messages. A body starts with its number and the time that it was sent.
 pub struct Traffic {
-    workload: Workload,
+    pub(crate) workload: Workload,
     body_bytes: usize,
     most: u64,
     duration: Duration,
     noise: Vec<u8>,
     start: Instant,
-    /// In flow, the messages that may yet be sent before one is consumed.
-    unconsumed: Semaphore,
+    /// The messages that may be sent now. In flow each arrival adds one, and in paced the clock does.
+    allowed: Semaphore,
     complete: SetOnce<()>,
     tally: Mutex<Tally>,
 }
@@ -61,9 +66,10 @@ impl Traffic {
             recent_arrivals: VecDeque::new(),
             latencies_us: Histogram::new_with_max(3_600_000_000, 3).expect("the bounds are valid"),
         });
-        let (unconsumed, complete) = (Semaphore::new(FLOW_WINDOW), SetOnce::new());
+        let allowed = Semaphore::new(if workload == Workload::Flow { FLOW_WINDOW } else { 0 });
+        let complete = SetOnce::new();
         let start = Instant::now();
-        Self { workload, body_bytes, most, duration, noise, start, unconsumed, complete, tally }
+        Self { workload, body_bytes, most, duration, noise, start, allowed, complete, tally }
     }
 
     /// Checks a message that a consumer got.
@@ -83,10 +89,11 @@ impl Traffic {
         *word |= bit;
         tally.arrived += 1;
         match self.workload {
-            Workload::Send(_) => {}
+            Workload::Send(_) | Workload::Batches => {}
+            Workload::Paced(_) => tally.record(now.saturating_sub(sent_at)),
             Workload::Flow => {
                 tally.record(now - sent_at);
-                self.unconsumed.add_permits(1);
+                self.allowed.add_permits(1);
             }
             Workload::Drain => {
                 tally.recent_arrivals.push_back(now);
@@ -104,27 +111,37 @@ impl Traffic {
         self.complete.wait().await;
     }
 
+    /// In a paced run, a thread allows each message at its time. The runtime's timers are too coarse.
+    pub(crate) fn start_pacing(self: &Arc<Self>) {
+        let Workload::Paced(rate) = self.workload else { return };
+        let (weak, start, most) = (Arc::downgrade(self), self.start, self.most);
+        thread::spawn(move || {
+            // One more than is sent, which tells the senders that the run is over.
+            for number in 0..=most {
+                thread::sleep(paced_time(number, rate).saturating_sub(start.elapsed()));
+                let Some(traffic) = weak.upgrade() else { return };
+                traffic.allowed.add_permits(1);
+            }
+        });
+    }
+
     /// The next body and the time, or `None` when the run has sent enough.
     pub(crate) async fn next_body(&self) -> Option<(Vec<u8>, Duration)> {
-        if self.workload == Workload::Flow {
-            self.unconsumed.acquire().await.ok()?.forget();
+        if matches!(self.workload, Workload::Flow | Workload::Paced(_)) {
+            self.allowed.acquire().await.ok()?.forget();
         }
-        let now = self.start.elapsed();
-        let mut tally = self.tally.lock();
-        if tally.sent == self.most || (now > self.duration && tally.sent > 0) {
-            self.unconsumed.close();
-            return None;
-        }
-        let number = tally.sent;
-        tally.sent += 1;
-        tally.seen.resize(number as usize / 64 + 1, 0);
-        drop(tally);
-        let sent_at = now.as_nanos() as u64;
-        Some(([&number.to_le_bytes(), &sent_at.to_le_bytes(), self.filler(number)].concat(), now))
+        let (numbers, now) = self.take_numbers(1)?;
+        Some((self.body(numbers.start, now), now))
+    }
+
+    /// The same for up to `count` bodies.
+    pub(crate) fn next_bodies(&self, count: usize) -> Option<(Vec<Vec<u8>>, Duration)> {
+        let (numbers, now) = self.take_numbers(count as u64)?;
+        Some((numbers.map(|number| self.body(number, now)).collect(), now))
     }
 
     pub(crate) fn confirmed(&self, sent_at: Duration) {
-        if matches!(self.workload, Workload::Send(_)) {
+        if self.workload.only_sends() {
             let latency = self.start.elapsed() - sent_at;
             self.tally.lock().record(latency);
         }
@@ -158,12 +175,32 @@ impl Traffic {
         }
     }
 
-    /// The median and the 99th percentile of latency, if every message arrived as it should.
-    pub(crate) fn verify(&self) -> Result<[u64; 2]> {
+    /// Latency's median, 99th and 99.9th percentiles and maximum, if every message arrived as it should.
+    pub(crate) fn verify(&self) -> Result<[u64; 4]> {
         let Tally { sent, arrived, wrong, latencies_us, .. } = &*self.tally.lock();
         ensure!(arrived == sent, "{sent} messages were confirmed, and {arrived} arrived");
         ensure!(*wrong == 0, "{wrong} messages arrived twice or changed");
-        Ok([0.5, 0.99].map(|quantile| latencies_us.value_at_quantile(quantile)))
+        Ok([0.5, 0.99, 0.999, 1.0].map(|quantile| latencies_us.value_at_quantile(quantile)))
+    }
+
+    fn take_numbers(&self, count: u64) -> Option<(Range<u64>, Duration)> {
+        let now = self.start.elapsed();
+        let tally = &mut *self.tally.lock();
+        if tally.sent == self.most || (now > self.duration && tally.sent > 0) {
+            self.allowed.close();
+            return None;
+        }
+        let numbers = tally.sent..self.most.min(tally.sent + count);
+        tally.sent = numbers.end;
+        tally.seen.resize(numbers.end.div_ceil(64) as usize, 0);
+        Some((numbers, now))
+    }
+
+    fn body(&self, number: u64, now: Duration) -> Vec<u8> {
+        let sent_at =
+            if let Workload::Paced(rate) = self.workload { paced_time(number, rate) } else { now };
+        let sent_at = sent_at.as_nanos() as u64;
+        [&number.to_le_bytes(), &sent_at.to_le_bytes(), self.filler(number)].concat()
     }
 
     fn check_complete(&self, tally: &Tally) {
@@ -184,6 +221,10 @@ impl Traffic {
         let (number, sent_at) = (u64::from_le_bytes(*number), u64::from_le_bytes(*sent_at));
         (filler == self.filler(number)).then_some((number, Duration::from_nanos(sent_at)))
     }
+}
+
+fn paced_time(number: u64, rate: u32) -> Duration {
+    LEAD + Duration::from_secs(number) / rate
 }
 
 impl Tally {

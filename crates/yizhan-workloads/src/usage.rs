@@ -27,17 +27,17 @@ struct Sample {
     resident_bytes: u64,
 }
 
-pub(crate) struct Meter {
+/// Watches a client's process, and perhaps a broker's.
+pub struct Meter {
     start: Instant,
     stop: mpsc::Sender<()>,
     sampler: JoinHandle<Vec<Vec<Sample>>>,
 }
 
 impl Meter {
-    /// Starts watching this process, and the broker's.
-    pub fn start(broker_pid: Option<u32>) -> Self {
-        let pids =
-            Vec::from_iter([std::process::id()].into_iter().chain(broker_pid).map(Pid::from_u32));
+    /// Starts the clock.
+    pub fn start(client_pid: u32, broker_pid: Option<u32>) -> Self {
+        let pids = Vec::from_iter([client_pid].into_iter().chain(broker_pid).map(Pid::from_u32));
         let mut system = System::new();
         let mut series = vec![Vec::new(); pids.len()];
         let mut sample = move |series: &mut Vec<Vec<Sample>>| {
@@ -64,7 +64,7 @@ impl Meter {
         Self { start: Instant::now(), stop, sampler }
     }
 
-    /// The time taken, this process's usage, and the broker's.
+    /// The time taken, the client's usage, and the broker's.
     pub fn stop(self, messages: u64) -> Result<(Duration, Usage, Option<Usage>)> {
         let elapsed = self.start.elapsed();
         drop(self.stop);

@@ -88,6 +88,10 @@ final class Producers implements TransactionListener {
     }
 
     CompletableFuture<SendResult> sendAsync(Message message) throws Exception {
+        return sendAsync(producer, message);
+    }
+
+    static CompletableFuture<SendResult> sendAsync(DefaultMQProducer producer, Message message) throws Exception {
         CompletableFuture<SendResult> result = new CompletableFuture<>();
         producer.send(message, new SendCallback() {
             @Override

@@ -8,6 +8,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Consumer;
 import org.apache.rocketmq.client.apis.ClientConfiguration;
+import org.apache.rocketmq.client.apis.ClientConfigurationBuilder;
 import org.apache.rocketmq.client.apis.ClientServiceProvider;
 import org.apache.rocketmq.client.apis.StaticSessionCredentialsProvider;
 import org.apache.rocketmq.client.apis.consumer.ConsumeResult;
@@ -22,20 +23,24 @@ public record Bench(ClientConfiguration settings, Producer producer, String topi
     private static final int RECEIVES_AT_ONCE = 8;
 
     public static void main(String[] arguments) throws Exception {
-        URI url = URI.create(System.getenv("ROCKETMQ_URL"));
-        String[] key = url.getUserInfo().split(":");
-        ClientConfiguration settings = ClientConfiguration.newBuilder().enableSsl(false)
-            .setEndpoints(url.getHost() + ":" + url.getPort()).setRequestTimeout(Duration.ofSeconds(20))
-            .setCredentialProvider(new StaticSessionCredentialsProvider(key[0], key[1])).build();
         Line.serve(command -> {
             String topic = command.get("topic");
+            ClientConfiguration settings = settings(URI.create(command.get("server")));
             try (Producer producer = PROVIDER.newProducerBuilder().setClientConfiguration(settings)
                     .setTopics(topic).build()) {
-                Bench queue = new Bench(settings, producer, topic, command.get("consumer").equals("push"));
-                return new Traffic(queue, command.number("bytes", 0))
-                    .run(command.word(), command.number("millis", 0), command.number("backlog", 0));
+                return new Traffic(new Bench(settings, producer, topic, !command.has("simple")), command).run();
             }
         });
+    }
+
+    private static ClientConfiguration settings(URI url) {
+        ClientConfigurationBuilder settings = ClientConfiguration.newBuilder().enableSsl(false)
+            .setEndpoints(url.getHost() + ":" + url.getPort()).setRequestTimeout(Duration.ofSeconds(20));
+        if (url.getUserInfo() != null) {
+            String[] key = url.getUserInfo().split(":");
+            settings.setCredentialProvider(new StaticSessionCredentialsProvider(key[0], key[1]));
+        }
+        return settings.build();
     }
 
     @Override

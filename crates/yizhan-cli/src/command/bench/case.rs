@@ -78,7 +78,9 @@ impl Case {
         }
     }
 
-    pub async fn prepare(self, mq: Client, name: Arc<str>) -> Result<Yizhan> {
+    /// Sends are spread over the clients, and the first does all else.
+    pub async fn prepare(self, clients: Arc<[Client]>, name: Arc<str>) -> Result<Yizhan> {
+        let mq = &clients[0];
         if self == Self::HeldKey {
             mq.send_batch(&name, vec![Message::default().order_key("held"); 1 + HELD_MESSAGES])
                 .await?;
@@ -92,7 +94,7 @@ impl Case {
         if mq.can(Capability::Creation) {
             try_join_all(names.iter().map(String::as_str).map(subscribe)).await?;
         }
-        Ok(Yizhan { case: self, mq, names, sent: Arc::default() })
+        Ok(Yizhan { case: self, clients, names, sent: Arc::default() })
     }
 }
 
@@ -115,7 +117,7 @@ impl FromStr for Case {
     type Err = anyhow::Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let mut all = Workload::ALL.map(Self::Plain).into_iter().chain([
+        let varied = [
             Self::Ordered,
             Self::HeldKey,
             Self::Delayed,
@@ -123,28 +125,35 @@ impl FromStr for Case {
             Self::Batch,
             Self::Blocking,
             Self::Slow,
-        ]);
-        all.find(|case| case.to_string() == name).context("--help lists the workloads")
+        ];
+        let found = varied.into_iter().find(|case| case.to_string() == name);
+        found.or_else(|| name.parse().ok().map(Self::Plain)).context("--help lists the workloads")
     }
 }
 
 #[derive(Clone)]
 pub struct Yizhan {
     case: Case,
-    mq: Client,
+    clients: Arc<[Client]>,
     names: Arc<[String]>,
     sent: Arc<AtomicU32>,
 }
 
 impl Queue for Yizhan {
-    async fn send(&self, _lane: usize, body: Vec<u8>) -> Result<()> {
+    async fn send(&self, lane: usize, body: Vec<u8>) -> Result<()> {
         let (number, message) = (self.sent.fetch_add(1, Ordering::Relaxed), Message::new(body));
         let message = match self.case {
             Case::Delayed => message.delay(DELAY),
             Case::Ordered | Case::HeldKey => message.order_key(number % ORDER_KEYS),
             _ => message,
         };
-        self.mq.send(&self.names[number as usize % self.names.len()], message).await?;
+        let mq = &self.clients[lane % self.clients.len()];
+        mq.send(&self.names[number as usize % self.names.len()], message).await?;
+        Ok(())
+    }
+
+    async fn send_batch(&self, bodies: Vec<Vec<u8>>) -> Result<()> {
+        self.clients[0].send_batch(&self.names[0], bodies.into_iter().map(Message::new)).await?;
         Ok(())
     }
 
@@ -168,7 +177,7 @@ impl Yizhan {
         traffic: Arc<Traffic>,
     ) -> yizhan::Result<Listener> {
         let pool = |workers: usize, each: usize| {
-            let consumer = self.mq.consumer(name).subscribe(name, "*");
+            let consumer = self.clients[0].consumer(name).subscribe(name, "*");
             consumer.concurrency(workers).prefetch(window - workers * each)
         };
         let check = move |deliveries: &[Delivery]| {

@@ -27,8 +27,9 @@ use crate::{output, signals::StopSignals};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Any of send-1, send-64, send-1024, drain and flow, which are the default, and flow-ordered,
-    /// flow-held-key, send-delayed, send-topics, drain-batch, drain-blocking and drain-slow
+    /// By default send-1, send-64, send-1024, drain and flow. The others are send-N for N unconfirmed,
+    /// paced-N for N a second, send-batch, send-delayed, send-topics, flow-ordered, flow-held-key,
+    /// drain-batch, drain-blocking and drain-slow
     #[arg(long = "workload", value_name = "NAMES", value_delimiter = ',')]
     workloads: Vec<Case>,
     /// Only on this backend. Each run has a fresh one, unless --url names a broker to use instead
@@ -38,6 +39,9 @@ pub struct Arguments {
     /// cluster needs this, since it makes none on first use
     #[arg(long, value_name = "NAME", conflicts_with = "backend")]
     topic: Option<String>,
+    /// The connections that sends are spread over, to a server
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    connections: u16,
     /// The size of each body
     #[arg(long, value_name = "BYTES", default_value_t = 1024)]
     body_bytes: usize,
@@ -71,12 +75,11 @@ struct Row {
 }
 
 pub async fn run(arguments: Arguments, shared: &Shared) -> Result<()> {
-    let Arguments { workloads, backend, topic, body_bytes, duration, backlog, dir } = arguments;
-    yizhan::limits::BODY.check(body_bytes)?;
-    let plan = Plan { body_bytes, duration, backlog };
-    let workloads =
-        if workloads.is_empty() { Workload::ALL.map(Case::Plain).into() } else { workloads };
-    let backends = match (backend, &shared.url) {
+    let Arguments { workloads, backend, body_bytes, .. } = &arguments;
+    yizhan::limits::BODY.check(*body_bytes)?;
+    let standard = Workload::STANDARD.map(Case::Plain);
+    let workloads = if workloads.is_empty() { &standard[..] } else { workloads };
+    let backends = match (*backend, &shared.url) {
         (Some(backend), _) => vec![backend],
         (None, Some(_)) => vec![Backend::Url],
         (None, None) => vec![Backend::Embedded, Backend::Tcp],
@@ -84,12 +87,9 @@ pub async fn run(arguments: Arguments, shared: &Shared) -> Result<()> {
     let mut signals = StopSignals::catch()?;
     let mut rows = Vec::new();
     for backend in backends {
-        for workload in &workloads {
+        for workload in workloads {
             output::note(format_args!("running {workload}, {}", backend.name()));
-            rows.push(
-                measure(backend, *workload, plan, &dir, topic.as_deref(), shared, &mut signals)
-                    .await?,
-            );
+            rows.push(measure(backend, *workload, &arguments, shared, &mut signals).await?);
         }
     }
     Ok(if shared.json { output::print_json(rows) } else { print(&rows) }?)
@@ -98,12 +98,13 @@ pub async fn run(arguments: Arguments, shared: &Shared) -> Result<()> {
 async fn measure(
     backend: Backend,
     case: Case,
-    plan: Plan,
-    dir: &Path,
-    topic: Option<&str>,
+    arguments: &Arguments,
     shared: &Shared,
     signals: &mut StopSignals,
 ) -> Result<Row> {
+    let Arguments { ref topic, connections, body_bytes, duration, backlog, ref dir, .. } =
+        *arguments;
+    let plan = Plan { body_bytes, duration, backlog };
     let data = tempfile::Builder::new().prefix("yizhan-bench-").tempdir_in(dir);
     let data = data.with_context(|| format!("can't make a directory in {}", dir.display()))?;
     let (url, mut server) = match backend {
@@ -114,11 +115,15 @@ async fn measure(
     let mq = Client::connect(&url).await?;
     // The topics and the groups are named like the directory, so they are nobody else's.
     let own_name = data.path().file_name().unwrap_or_default().to_string_lossy();
-    let name: Arc<str> = topic.unwrap_or(&own_name).into();
+    let name: Arc<str> = topic.as_deref().unwrap_or(&own_name).into();
     let probe_name = format!("{name}-timers");
     let run = async {
-        let queue = case.prepare(mq.clone(), name.clone()).await?;
         let url = Some(url).filter(|url| url.starts_with("yizhan:"));
+        let mut clients = vec![mq.clone()];
+        for url in url.iter().cycle().take(usize::from(connections) - 1) {
+            clients.push(Client::connect(url).await?);
+        }
+        let queue = case.prepare(clients.into(), name.clone()).await?;
         let probe = match case {
             Case::Delayed => Some(Probe::start(&mq, url, probe_name.clone(), plan.duration).await?),
             _ => None,

@@ -1,19 +1,19 @@
 //! Redis streams with a sync before every reply, in each set-up that may be its best.
 
-use std::{fmt, path::Path, process::Command, sync::Arc};
+use std::{path::Path, process::Command, sync::Arc};
 
 use anyhow::{Context, Result, bail, ensure};
 use redis::{Client, IntoConnectionInfo, Value, aio::MultiplexedConnection, io::tcp::TcpSettings};
 use tokio::task::JoinSet;
 use yizhan_workloads::{Measurement, Plan, Queue, Traffic, Workload};
 
-use crate::process::Process;
+use crate::{block_on, process::Process};
 
 const STREAM: &str = "s";
 const GROUP: &str = "g";
 
 /// How the client uses Redis.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Setup {
     /// Sends are spread over this many connections, and pipelined on each.
     senders: usize,
@@ -22,29 +22,26 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn candidates(workload: Workload) -> Vec<Self> {
+    /// Tries each that may be the best for a workload.
+    pub fn best(dir: &Path, workload: Workload, plan: Plan) -> Result<(Self, Measurement)> {
         let pairs: &[_] = match workload {
-            Workload::Send(1) => &[(1, 4)],
-            Workload::Send(_) => &[(1, 4), (8, 4), (64, 4)],
-            Workload::Drain => &[(64, 1), (64, 2), (64, 4), (64, 16)],
-            Workload::Flow => &[(1, 1), (8, 1), (8, 4), (64, 1), (64, 4)],
+            Workload::Send(1) | Workload::Paced(_) => &[(1, 1)],
+            Workload::Send(_) | Workload::Batches => &[(1, 4), (8, 4), (64, 4)],
+            Workload::Drain => &[(64, 1), (64, 4), (64, 16)],
+            Workload::Flow => &[(1, 1), (8, 1), (8, 4), (64, 4)],
         };
-        pairs.iter().map(|&(senders, readers)| Self { senders, readers }).collect()
+        let setups = pairs.iter().map(|&(senders, readers)| Self { senders, readers });
+        let runs = setups.map(|setup| Ok((setup, setup.measure(dir, workload, plan)?)));
+        let runs = runs.collect::<Result<Vec<_>>>()?.into_iter();
+        runs.max_by(|a, b| a.1.rate.total_cmp(&b.1.rate)).context("there is no set-up")
     }
 
-    pub fn measure(
-        self,
-        bin: &Path,
-        dir: &Path,
-        workload: Workload,
-        plan: Plan,
-    ) -> Result<Measurement> {
-        let server = start(bin, dir)?;
+    pub fn measure(self, dir: &Path, workload: Workload, plan: Plan) -> Result<Measurement> {
+        let server = start(dir)?;
         let address = ("127.0.0.1", server.port).into_connection_info()?;
         let client =
             Client::open(address.set_tcp_settings(TcpSettings::default().set_nodelay(true)))?;
-        // One thread, as Yizhan's client has, which leaves the other core to the server.
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        block_on(async {
             let config = redis::AsyncConnectionConfig::new().set_response_timeout(None);
             let mut connections = Vec::new();
             for _ in 0..self.senders + self.readers {
@@ -63,18 +60,12 @@ impl Setup {
     }
 }
 
-impl fmt::Display for Setup {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} sending and {} reading connections", self.senders, self.readers)
-    }
-}
-
 /// The rate of send-1024 under Redis's own load tool, in case the Rust client holds Redis back.
-pub fn own_benchmark(bin: &Path, dir: &Path, plan: Plan) -> Result<f64> {
-    let server = start(bin, dir)?;
-    let mut command = Command::new(bin.join("redis-benchmark"));
+pub fn own_benchmark(dir: &Path, plan: Plan) -> Result<f64> {
+    let server = start(dir)?;
+    let mut command = Command::new(dir.join("peers/redis/bin/redis-benchmark"));
     command.args(["-h", "127.0.0.1", "-p", &server.port.to_string()]);
-    command.args(["-c", "64", "-P", "16", "-n", "1000000", "--csv"]);
+    command.args(["-c", "64", "-P", "16", "-n", "300000", "--csv"]);
     let output = command.args(["XADD", STREAM, "*", "b", &"x".repeat(plan.body_bytes)]).output()?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let table = String::from_utf8(output.stdout)?;
@@ -82,9 +73,9 @@ pub fn own_benchmark(bin: &Path, dir: &Path, plan: Plan) -> Result<f64> {
     Ok(rate.context("redis-benchmark printed no rate")?.trim_matches('"').parse()?)
 }
 
-fn start(bin: &Path, dir: &Path) -> Result<Process> {
+fn start(dir: &Path) -> Result<Process> {
     Process::start(dir, |port, data| {
-        let mut command = Command::new(bin.join("redis-server"));
+        let mut command = Command::new(dir.join("peers/redis/bin/redis-server"));
         command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--dir"]).arg(data);
         command.args(["--appendonly", "yes", "--appendfsync", "always"]);
         // Snapshots and rewrites would only slow it down.

@@ -1,6 +1,7 @@
-//! `yizhan send --lines` and `yizhan consume`, timed as whole commands from a file to a pipe.
+//! Running the `yizhan` binary: its server, its own benchmark, and whole commands from a file to a pipe.
 
 use std::{
+    fmt::Display,
     fs::{self, File},
     io::Read,
     path::Path,
@@ -9,7 +10,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use yizhan_workloads::Plan;
+use serde::de::DeserializeOwned;
+use yizhan_workloads::{Measurement, Plan};
 
 use crate::process::Process;
 
@@ -29,22 +31,55 @@ pub fn serve(yizhan: &Path, dir: &Path) -> Result<Process> {
 
 pub fn client(yizhan: &Path, server: &Process, arguments: &[&str]) -> Command {
     let mut command = Command::new(yizhan);
-    command.args(arguments).env("YIZHAN_URL", format!("yizhan://127.0.0.1:{}", server.port));
+    command.args(arguments).env("YIZHAN_URL", url(server));
     command
+}
+
+pub fn url(server: &Process) -> String {
+    format!("yizhan://127.0.0.1:{}", server.port)
+}
+
+/// `yizhan bench`, which starts a server of its own unless it is given a URL.
+pub fn bench(yizhan: &Path, dir: &Path, workload: impl Display, plan: Plan) -> Command {
+    let mut command = Command::new(yizhan);
+    command.args(["bench", "--json", "--workload", &workload.to_string()]);
+    command.arg(format!("--body-bytes={}", plan.body_bytes));
+    command.arg(format!("--duration={}ms", plan.duration.as_millis()));
+    command.arg(format!("--backlog={}", plan.backlog)).arg("--dir").arg(dir);
+    command
+}
+
+pub fn over_tcp(
+    yizhan: &Path,
+    dir: &Path,
+    workload: impl Display,
+    plan: Plan,
+) -> Result<Measurement> {
+    json_of(bench(yizhan, dir, workload, plan).arg("--backend=tcp"))
+}
+
+pub fn json_of<T: DeserializeOwned>(command: &mut Command) -> Result<T> {
+    Ok(serde_json::from_slice(&output_of(command)?)?)
+}
+
+pub fn output_of(command: &mut Command) -> Result<Vec<u8>> {
+    let output = command.output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(output.stdout)
 }
 
 /// The time from starting a server on an empty directory until `yizhan send` has ended, and the
 /// server's resident size once it has been idle for two seconds.
-pub fn start_up(yizhan: &Path, dir: &Path) -> Result<(Duration, String)> {
+pub fn start_up(yizhan: &Path, dir: &Path) -> Result<(Duration, f64)> {
     let start = Instant::now();
     let server = serve(yizhan, dir)?;
     ensure!(client(yizhan, &server, &["send", "t", "hello"]).output()?.status.success());
     let first_message = start.elapsed();
     std::thread::sleep(Duration::from_secs(2));
-    Ok((first_message, server.status("VmRSS")?))
+    Ok((first_message, server.memory_mib("VmRSS")?))
 }
 
-pub fn measure(yizhan: &Path, dir: &Path, plan: Plan) -> Result<Rates> {
+pub fn commands(yizhan: &Path, dir: &Path, plan: Plan) -> Result<Rates> {
     let server = serve(yizhan, dir)?;
     let text = lines(plan.body_bytes, plan.backlog);
     let input = server.data.path().join("input.txt");
