@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, hash_map::Entry},
     fmt,
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -80,8 +81,9 @@ impl System {
         match self {
             Sdk | Embedded | Java | RocketmqSync | RocketmqAsync => true,
             Rabbitmq | NatsSync | Nats | Redis => workload != Batches,
-            Grpc | RocketmqGrpc => matches!(workload, Send(2..) | Drain),
-            Commands | KafkaSync | Kafka => matches!(workload, Send(1024) | Drain),
+            Grpc | RocketmqGrpc | Commands | KafkaSync | Kafka => {
+                matches!(workload, Send(1024) | Drain)
+            }
             BareBroker | BareLog => matches!(workload, Send(_)),
             BatchConsumer | Loopback => workload == Drain,
             RedisOwnTool => workload == Send(1024),
@@ -91,22 +93,23 @@ impl System {
 
     /// A JVM needs a while to compile its code, and Redis's set-up is chosen meanwhile. The others are
     /// as fast at once.
-    pub fn warm_up(self, plan: Plan) -> Option<Plan> {
+    pub fn warm_up(self, workload: Workload, plan: Plan) -> Option<Plan> {
         use System::*;
-        match self {
-            Java | Grpc | RocketmqSync | RocketmqAsync | RocketmqGrpc | KafkaSync | Kafka => {
-                Some(Plan { duration: plan.duration * 3, ..plan })
-            }
-            Rabbitmq | Redis => Some(plan),
-            _ => None,
-        }
+        let seconds = match (self, workload) {
+            (RocketmqSync | RocketmqAsync, Workload::Send(1024)) => 25,
+            (RocketmqGrpc, _) => 15,
+            (RocketmqSync | RocketmqAsync | KafkaSync | Kafka | Grpc, _) => 5,
+            (Java | Rabbitmq | Redis, _) => 1,
+            _ => return None,
+        };
+        Some(Plan { duration: Duration::from_secs(seconds), ..plan })
     }
 
     /// Slow systems drain less, so that a round takes minutes.
     fn fit(self, plan: Plan) -> Plan {
         let divisor = match self {
             Self::NatsSync => 100,
-            Self::Grpc | Self::RocketmqGrpc => 15,
+            Self::Grpc | Self::RocketmqGrpc => 25,
             Self::Rabbitmq => 5,
             _ => 1,
         };

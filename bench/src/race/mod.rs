@@ -76,7 +76,7 @@ fn measure(arguments: &Arguments, Choice { workloads, systems }: &Choice) -> Res
     // Round 0 is the warm-up.
     for round in 0..=arguments.rounds {
         for Row { workload, system, runs } in &mut rows {
-            let plan = if round == 0 { system.warm_up(PLAN) } else { Some(PLAN) };
+            let plan = if round == 0 { system.warm_up(*workload, PLAN) } else { Some(PLAN) };
             let Some(plan) = plan else { continue };
             let name = format!("round {round}, {workload}, {system}");
             let run = field.run(*system, *workload, plan).context(name.clone())?;

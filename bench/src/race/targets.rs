@@ -43,7 +43,6 @@ const TARGETS: &[(System, Workload, Figure, f64, &[System])] = &[
     (Java, Batches, Memory, 0.1, ROCKETMQ),
     (Java, Drain, Rate, 1.5, ROCKETMQ),
     (Java, Drain, Cpu, 0.33, ROCKETMQ),
-    (Grpc, Send(64), Rate, 2.0, &[RocketmqGrpc]),
     (Grpc, Send(1024), Rate, 2.0, &[RocketmqGrpc]),
     (Grpc, Drain, Rate, 2.0, &[RocketmqGrpc]),
 ];

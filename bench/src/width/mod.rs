@@ -39,7 +39,7 @@ fn print_bodies(arguments: &Arguments) -> Result<()> {
     use System::*;
     let mut field = Field::new(arguments);
     for system in [Java, Grpc] {
-        field.run(system, Workload::Send(1024), system.warm_up(PLAN).unwrap_or(PLAN))?;
+        field.run(system, Workload::Send(1024), Plan { duration: PLAN.duration * 3, ..PLAN })?;
     }
     println!(
         "\n| System | Workload | 16 B, thousands a second | 64 KiB, MiB a second | 4 MiB, MiB a second |"
@@ -47,7 +47,9 @@ fn print_bodies(arguments: &Arguments) -> Result<()> {
     println!("|---|---|--:|--:|--:|");
     for workload in [Workload::Send(64), Workload::Drain] {
         let systems = [Sdk, Embedded, Commands, Http, Java, Grpc, BareBroker, Loopback];
-        for system in systems.into_iter().filter(|own| own.runs(workload) || *own == Commands) {
+        for system in
+            systems.into_iter().filter(|own| own.runs(workload) || matches!(own, Commands | Grpc))
+        {
             let mut cells = Vec::new();
             // RocketMQ's clients count the properties towards their 4 MiB.
             for body_bytes in [16, 64 << 10, (4 << 20) - 1024] {

@@ -60,6 +60,14 @@ pub const ATOMIC_BATCH: Limit = limit(
 /// Bytes in one request or one answer.
 pub const FRAME: Limit = limit(16 * MIB, "bytes in the frame", "16 MiB", "send smaller requests");
 
+/// Calls since a session's oldest unanswered change. The broker has to remember what it answered to those.
+pub const RESEND_WINDOW: Limit = limit(
+    1 << 17,
+    "calls since the oldest unanswered change",
+    "131,072",
+    "connect again, and send those that are unanswered",
+);
+
 /// Bytes in a filter.
 pub const FILTER: Limit = limit(8 * KIB, "bytes in the filter", "8 KiB", "shorten it");
 

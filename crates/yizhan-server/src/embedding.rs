@@ -7,7 +7,7 @@ use tokio::sync::{oneshot, watch};
 use yizhan_core::Result;
 use yizhan_engine::Engine;
 
-use crate::{Access, Identity, Keys, Limits, Server, http, station::Station};
+use crate::{Access, Identity, Limits, Server, http, station::Station};
 
 /// A server in the background. Dropping this stops it, and leaves the engine open.
 #[derive(Debug)]
@@ -27,12 +27,8 @@ impl Serving {
 /// Serves every protocol on `HOST:PORT`, as `yizhan serve` does. The address must be one of loopback,
 /// unless the engine's directory has access keys. [`Server`] has the other options.
 pub async fn serve(engine: Engine, address: &str) -> Result<Serving> {
-    let has_keys =
-        engine.directory().map(Keys::kept_in).transpose()?.is_some_and(|keys| keys.are_needed());
-    let server =
-        Server::bind(address, if has_keys { Access::KeysOnly } else { Access::LoopbackOnly })
-            .await?
-            .with_tls(Identity::of(&engine)?);
+    let access = engine.directory().map_or(Ok(Access::LoopbackOnly), Access::for_directory)?;
+    let server = Server::bind(address, access).await?.with_tls(Identity::of(&engine)?);
     let (address, (running, dropped)) = (server.address(), oneshot::channel());
     tokio::spawn(async move {
         if let Err(error) = server.serve(engine, async { _ = dropped.await }).await {

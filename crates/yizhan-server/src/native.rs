@@ -9,7 +9,7 @@ use tokio::{
     time::{self, Instant, MissedTickBehavior, timeout},
 };
 use yizhan_core::{
-    Batch, Error, ErrorKind, Result,
+    Batch, Error, ErrorKind, Result, limits,
     operation::{Answer, Call, KeyCall, Reply, Request},
 };
 use yizhan_engine::{Answers, Connection};
@@ -181,6 +181,10 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Client<R, W> {
         let mut calls = Vec::new();
         while let Some(Frame { head, messages }) = self.reader.take::<Call>()? {
             self.turn_bytes += messages.len();
+            if head.request.takes_effect_once() {
+                let window = head.number.saturating_sub(head.answered_below);
+                limits::RESEND_WINDOW.check(window.try_into().unwrap_or(usize::MAX))?;
+            }
             match head.request {
                 Request::Key(call) => self.key_calls.push((head.number, *call)),
                 _ => calls.push(Call { messages: Batch::parse(messages)?, ..head }),

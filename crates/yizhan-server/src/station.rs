@@ -2,6 +2,7 @@
 
 use std::{
     net::SocketAddr,
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
@@ -38,6 +39,13 @@ pub enum Access {
     Anonymous,
     /// Nobody.
     KeysOnly,
+}
+
+impl Access {
+    /// The safe one for a data directory: any address if it has access keys, and otherwise loopback.
+    pub fn for_directory(directory: &Path) -> Result<Self> {
+        Ok(if Keys::kept_in(directory)?.are_needed() { Self::KeysOnly } else { Self::LoopbackOnly })
+    }
 }
 
 /// How much all of a server's clients may use together.

@@ -13,6 +13,7 @@ use yizhan_core::{Error, ErrorKind, Result, limits};
 use crate::MAGIC;
 
 const LENGTHS_BYTES: usize = 8;
+const USUAL_HEAD_BYTES: usize = 256;
 
 /// The least room that a read is given, beyond the rest of the frame in progress.
 const READ_AHEAD_BYTES: usize = 16 << 10;
@@ -153,7 +154,9 @@ impl<W: AsyncWrite + Unpin> FrameWriter<W> {
 
     /// Queues a frame, unless it is past the limit.
     pub fn put(&mut self, head: &impl Encode<()>, messages: &Bytes) -> Result<()> {
-        let head = minicbor::to_vec(head).expect("writing to a Vec can't fail");
+        let mut encoded = Vec::with_capacity(USUAL_HEAD_BYTES);
+        minicbor::encode(head, &mut encoded).expect("writing to a Vec can't fail");
+        let head = encoded;
         limits::FRAME.check(head.len() + messages.len())?;
         self.latest.put_u32_le(head.len() as u32);
         self.latest.put_u32_le(messages.len() as u32);

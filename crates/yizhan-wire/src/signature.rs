@@ -27,5 +27,5 @@ pub(crate) fn rocketmq<'a>(secret: &str, parts: impl IntoIterator<Item = &'a [u8
 /// That of RocketMQ's gRPC, which covers only the text of the header `x-mq-date-time`.
 #[cfg(feature = "rocketmq")]
 pub fn grpc(secret: &str, time: &[u8]) -> String {
-    rocketmq(secret, [time]).iter().map(|byte| format!("{byte:02X}")).collect()
+    crate::rocketmq::hexadecimal(rocketmq(secret, [time])).collect()
 }

@@ -54,9 +54,11 @@ pub async fn run(
     }
     let (mut out, progress, mut failures) =
         (io::BufWriter::new(io::stdout()), output::progress("sent"), 0);
-    let mut results =
-        stream::iter(letters).map(|(topic, message)| mq.send(topic, message)).buffered(AT_ONCE);
-    while let Some(result) = results.next().await {
+    let mut results = stream::iter(letters)
+        .map(|(topic, message)| mq.send(topic, message))
+        .buffered(AT_ONCE)
+        .zip(stream::iter(1..));
+    while let Some((result, number)) = results.next().await {
         failures += usize::from(result.is_err());
         progress.inc(1);
         match (result, json) {
@@ -65,7 +67,9 @@ pub async fn run(
                 output::json_line(&mut out, &json!({ "error": error.to_string() }))
             }
             (Ok(id), false) => writeln!(out, "{id}"),
-            (Err(error), false) => writeln!(out, "{error}"),
+            (Err(error), false) => {
+                out.flush().map(|()| output::note(format_args!("message {number}: {error}")))
+            }
         }?;
     }
     out.flush()?;

@@ -11,7 +11,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Deserialize;
 use yizhan::{limits::FRAME, notation::parse_size};
 use yizhan_engine::{Engine, Opening, disk::FileDisk};
-use yizhan_server::{Access, Identity, Keys, Limits, Server};
+use yizhan_server::{Access, Identity, Limits, Server};
 
 use crate::signals::StopSignals;
 
@@ -94,11 +94,7 @@ pub async fn run(Arguments { settings: flags, config }: Arguments) -> Result<()>
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
     // The address first, so that a refusal leaves no data directory behind.
-    let access = match anonymous {
-        true => Access::Anonymous,
-        false if Keys::kept_in(&data_dir)?.are_needed() => Access::KeysOnly,
-        false => Access::LoopbackOnly,
-    };
+    let access = if anonymous { Access::Anonymous } else { Access::for_directory(&data_dir)? };
     let mut server = Server::bind(&address, access).await?.with_limits(limits);
     if flags.require_tls.or(file.require_tls) == Some(true) {
         server = server.requiring_tls();

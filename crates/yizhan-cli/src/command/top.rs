@@ -81,7 +81,7 @@ async fn look(admin: &Admin, earlier: &mut (Instant, Totals)) -> Result<Vec<Row>
     {
         let (name, totals) = (
             (group.clone(), own.topic.clone()),
-            [ends.get(&own.topic).copied().unwrap_or(0), own.acked + own.discarded],
+            [ends.get(&own.topic).copied().unwrap_or(0), own.finished()],
         );
         let rate = |at: usize| {
             before.get(&name).map_or(0.0, |before| {

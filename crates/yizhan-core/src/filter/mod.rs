@@ -63,7 +63,8 @@ impl Filter {
         use tokens::Token;
         let is = |token: &Token, words: &[&str]| matches!(token, Token::Word(own) if words.iter().any(|word| own.eq_ignore_ascii_case(word)));
         let follows = ["NOT", "NULL", "BETWEEN", "IN", "CONTAINS", "STARTSWITH", "ENDSWITH"];
-        let tokens = tokens::split(&self.text).ok().filter(|_| self.is_sql()).unwrap_or_default();
+        let tokens =
+            if self.is_sql() { tokens::split(&self.text).unwrap_or_default() } else { Vec::new() };
         tokens.windows(2).any(|pair| {
             is(&pair[0].1, &["NOT"]) && pair[1].1 != Token::Sign('(') && !is(&pair[1].1, &follows)
         })

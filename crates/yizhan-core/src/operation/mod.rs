@@ -40,7 +40,7 @@ pub struct Call {
     /// Rises with each call of a session. A resend keeps its number.
     #[n(0)]
     pub number: u64,
-    /// The client will never resend a call below this number, so the broker may forget those.
+    /// The client will never resend a change below this number, so the broker may forget those.
     #[n(1)]
     pub answered_below: u64,
     /// What is asked.

@@ -133,6 +133,11 @@ pub struct SubscriptionReport {
 }
 
 impl SubscriptionReport {
+    /// The messages that it has acked or discarded.
+    pub fn finished(&self) -> u64 {
+        self.acked + self.discarded
+    }
+
     /// How long its oldest unfinished message has waited. With no backlog that is a dead letter, and does not count.
     pub fn waited(&self, now: Timestamp) -> std::time::Duration {
         now.since(self.oldest_unfinished_at.filter(|_| self.backlog > 0).unwrap_or(now))

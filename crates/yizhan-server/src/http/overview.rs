@@ -7,8 +7,8 @@ use std::{
 
 use tokio::{task::spawn_blocking, time::timeout};
 use yizhan_core::{
-    Error, ErrorKind, Result, Timestamp,
-    operation::{GroupReport, Query, SubscriptionReport, TopicReport},
+    Batch, Error, ErrorKind, Result, Timestamp,
+    operation::{GroupReport, Query, Reply, SubscriptionReport, TopicReport},
 };
 use yizhan_engine::Vitals;
 
@@ -37,26 +37,32 @@ pub(super) async fn vitals(station: &Arc<Station>) -> Result<Vitals> {
 
 impl Overview {
     pub async fn take(asker: &Asker) -> Result<Self> {
-        let (vitals, mut topics, mut groups) =
-            (vitals(&asker.station).await?, Vec::<TopicReport>::new(), Vec::<GroupReport>::new());
-        while let page = TopicReport::all_in(
-            asker.ask(Query::Topics(topics.last().map(|last| last.name.clone()))).await?,
-        )? && !page.is_empty()
-        {
-            topics.extend(page);
-        }
-        while let page = GroupReport::all_in(
-            asker.ask(Query::Groups(groups.last().map(|last| last.name.clone()))).await?,
-        )? && !page.is_empty()
-        {
-            groups.extend(page);
-        }
+        let vitals = vitals(&asker.station).await?;
+        let after = |last: Option<&TopicReport>| Query::Topics(last.map(|own| own.name.clone()));
+        let topics = all(asker, after, TopicReport::all_in).await?;
+        let after = |last: Option<&GroupReport>| Query::Groups(last.map(|own| own.name.clone()));
+        let groups = all(asker, after, GroupReport::all_in).await?;
         Ok(Self { at: SystemTime::now().into(), vitals, topics, groups })
     }
 
     pub fn subscriptions(&self) -> impl Iterator<Item = (&GroupReport, &SubscriptionReport)> {
         self.groups.iter().flat_map(|group| group.subscriptions.iter().map(move |own| (group, own)))
     }
+}
+
+async fn all<T>(
+    asker: &Asker,
+    after: fn(Option<&T>) -> Query,
+    read: fn((Reply, Batch)) -> Result<Vec<T>>,
+) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    while let query = after(items.last())
+        && let page = read(asker.ask(query).await?)?
+        && !page.is_empty()
+    {
+        items.extend(page);
+    }
+    Ok(items)
 }
 
 /// Its members that get nothing, because their filters are not the group's.

@@ -87,6 +87,10 @@ pub(super) struct Peer {
     /// What it calls itself, once it has said, and until then its address.
     pub name: ClientName,
     pub is_named: bool,
+    /// The client's address as text, which each of its messages keeps.
+    pub address: String,
+    /// The producer group of its last send, and what that is called as a sender.
+    pub last_sender: Option<(String, ClientName)>,
     pub memberships: BTreeMap<GroupName, Membership>,
     /// The producer groups whose check-backs it gets, each with the number of its run of polls.
     pub producers: BTreeMap<GroupName, (Names, u64)>,
@@ -183,6 +187,8 @@ impl Peer {
             mailbox,
             name: caller.address.to_string().parse()?,
             is_named: false,
+            address: caller.address.to_string(),
+            last_sender: None,
             memberships: BTreeMap::new(),
             producers: BTreeMap::new(),
             keeps_order: HashSet::new(),

@@ -160,17 +160,23 @@ impl Peer {
                 // A copy in a group's own topic remembers where its original was.
                 let resent =
                     (is_retry && place.topic.is_resent()).then(|| message.note("RETRY_TOPIC"));
-                let origin = resent.flatten().unwrap_or(topic).to_owned();
+                let origin = resent.flatten().unwrap_or(topic);
                 let first_id = if is_retry { offset_id(broker, place.mark) } else { String::new() };
                 let added = &[
                     ("CLUSTER", CLUSTER),
                     ("MSG_REGION", REGION),
                     ("TRACE_ON", "true"),
-                    ("RETRY_TOPIC", if is_retry { &origin } else { "" }),
+                    ("RETRY_TOPIC", if is_retry { origin } else { "" }),
                     ("ORIGIN_MESSAGE_ID", &first_id),
                 ];
-                Record { place, message, topic: dead.as_ref().unwrap_or(&origin), broker, added }
-                    .put(out);
+                Record {
+                    place,
+                    message: message.borrowed(),
+                    topic: dead.as_deref().unwrap_or(origin),
+                    broker,
+                    added,
+                }
+                .put(out);
             }
         };
         Outcome::Stream(response, Box::new(write))

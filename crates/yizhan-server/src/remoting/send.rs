@@ -119,7 +119,7 @@ impl Peer {
                 &packet.body,
             )?],
         };
-        let born = format!("{} {}", header.born_ms, self.at.client);
+        let born = format!("{} {}", header.born_ms, self.address);
         let mut batch = BatchBuilder::with_capacity(
             items.iter().map(|item| item.body.len() + item.properties.0.len() + 128).sum(),
         );
@@ -131,9 +131,14 @@ impl Peer {
         Ok(batch.finish())
     }
 
-    fn sender(&self, producers: &str) -> Result<ClientName> {
-        format!("{} at {}", &producers[..producers.floor_char_boundary(200)], self.at.client.ip())
-            .parse()
+    /// A client's sends nearly all name the same producer group.
+    fn sender(&mut self, producers: &str) -> Result<ClientName> {
+        if let Some((_, name)) = self.last_sender.as_ref().filter(|(own, _)| own == producers) {
+            return Ok(name.clone());
+        }
+        let short = &producers[..producers.floor_char_boundary(200)];
+        let name: ClientName = format!("{short} at {}", self.at.client.ip()).parse()?;
+        Ok(self.last_sender.insert((short.into(), name)).1.clone())
     }
 
     fn stored(&self, id: MessageId, placed: &Placed) -> Packet {

@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt, fmt::Write, ops::Range, str::FromStr};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use serde::{
     Deserialize, Deserializer, Serialize, Serializer,
-    de::{MapAccess, Visitor},
+    de::{DeserializeSeed, MapAccess, Visitor},
 };
 use yizhan_core::{Error, Result, limits};
 
@@ -73,6 +73,9 @@ struct JsonHeader<'a, F> {
     remark: Option<Cow<'a, str>>,
     ext_fields: Option<F>,
 }
+
+const USUAL_TEXT_BYTES: usize = 512;
+const USUAL_FIELDS: usize = 16;
 
 /// It holds the largest properties, even if each byte is escaped.
 const HEADER_BYTES: usize = 512 << 10;
@@ -263,7 +266,9 @@ impl Fields {
     /// A field's value, unless it is missing or empty.
     pub fn get(&self, name: &str) -> Option<&str> {
         let is_named = |[start, value, _]: &&[usize; 3]| {
-            self.text.as_bytes()[*start..*value] == *name.as_bytes()
+            // Most names are one letter, and too short to be worth a call to compare them.
+            value - start == name.len()
+                && self.text.as_bytes()[*start..*value].iter().copied().eq(name.bytes())
         };
         self.bounds
             .iter()
@@ -290,10 +295,17 @@ impl Fields {
     }
 
     fn add(&mut self, name: &str, value: impl fmt::Display) {
+        self.add_with(name, |text| _ = write!(text, "{value}"));
+    }
+
+    fn add_with(&mut self, name: &str, value: impl FnOnce(&mut String)) {
         let start = self.text.len();
-        self.text.reserve(256usize.saturating_sub(start));
+        if start == 0 {
+            self.text.reserve(USUAL_TEXT_BYTES);
+            self.bounds.reserve(USUAL_FIELDS);
+        }
         self.text.push_str(name);
-        let _ = write!(self.text, "{value}");
+        value(&mut self.text);
         self.bounds.push([start, start + name.len(), self.text.len()]);
     }
 
@@ -317,10 +329,7 @@ impl Serialize for Fields {
 
 impl<'de> Deserialize<'de> for Fields {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self {
-            text: String::with_capacity(512),
-            bounds: Vec::with_capacity(16),
-        })
+        deserializer.deserialize_map(Self::default())
     }
 }
 
@@ -332,21 +341,64 @@ impl<'de> Visitor<'de> for Fields {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        /// Java writes every value as text. Some other clients write numbers as they are.
-        #[derive(Deserialize)]
-        #[serde(untagged)]
-        enum Value<'a> {
-            Text(#[serde(borrow)] Cow<'a, str>),
-            Other(serde_json::Value),
-        }
-        while let Some((name, value)) = map.next_entry::<&str, Value>()? {
-            match value {
-                Value::Text(text) => self.add(name, text),
-                Value::Other(serde_json::Value::Null) => {}
-                Value::Other(other) => self.add(name, other),
-            }
+        while let Some(name) = map.next_key()? {
+            map.next_value_seed(Value { name, fields: &mut self })?;
         }
         Ok(self)
+    }
+}
+
+/// Reads one value into its place. Java writes each as text, and some other clients as it is.
+struct Value<'a> {
+    name: &'a str,
+    fields: &'a mut Fields,
+}
+
+impl<'de> DeserializeSeed<'de> for Value<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl Value<'_> {
+    fn add<E>(self, value: impl fmt::Display) -> Result<(), E> {
+        self.fields.add(self.name, value);
+        Ok(())
+    }
+}
+
+impl Visitor<'_> for Value<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a text, a number or a truth value")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<(), E> {
+        self.fields.add_with(self.name, |all| all.push_str(text));
+        Ok(())
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<(), E> {
+        self.add(number)
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<(), E> {
+        self.add(number)
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Result<(), E> {
+        self.add(number)
+    }
+
+    fn visit_bool<E>(self, truth: bool) -> Result<(), E> {
+        self.add(truth)
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
     }
 }
 

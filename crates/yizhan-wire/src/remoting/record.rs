@@ -1,9 +1,6 @@
 //! A stored message, as a RocketMQ consumer reads it.
 
-use std::{
-    fmt::Write,
-    net::{IpAddr, SocketAddr},
-};
+use std::net::{IpAddr, SocketAddr};
 
 use bytes::{BufMut, BytesMut};
 use yizhan_core::{
@@ -12,7 +9,7 @@ use yizhan_core::{
 };
 
 use super::message::FLAG;
-use crate::rocketmq::{BORN, ORIGIN, born_of};
+use crate::rocketmq::{BORN, ORIGIN, born_of, hexadecimal};
 
 pub(super) const MAGIC: u32 = 0xDAA3_20A7;
 pub(super) const BORN_IPV6: u32 = 0x10;
@@ -35,15 +32,12 @@ pub struct Record<'a> {
 /// The id that a broker gives a message: its own address and the message's mark, in hexadecimal.
 pub fn offset_id(broker: SocketAddr, mark: Mark) -> String {
     let mut id = String::with_capacity(56);
-    let _ = match broker.ip() {
-        IpAddr::V4(ip) => write!(
-            id,
-            "{:016X}{:016X}",
-            u64::from(ip.to_bits()) << 32 | u64::from(broker.port()),
-            mark.0
-        ),
-        IpAddr::V6(ip) => write!(id, "{:032X}{:08X}{:016X}", ip.to_bits(), broker.port(), mark.0),
-    };
+    match broker.ip() {
+        IpAddr::V4(ip) => id.extend(hexadecimal(ip.octets())),
+        IpAddr::V6(ip) => id.extend(hexadecimal(ip.octets())),
+    }
+    id.extend(hexadecimal(u32::from(broker.port()).to_be_bytes()));
+    id.extend(hexadecimal(mark.0.to_be_bytes()));
     id
 }
 

@@ -54,6 +54,12 @@ pub fn check_carried(message: &Envelope) -> Result<()> {
     Err(Error::new(ErrorKind::Unsupported, format!("RocketMQ {problem}")))
 }
 
+/// Two upper-case digits for each byte.
+pub(crate) fn hexadecimal(bytes: impl IntoIterator<Item = u8>) -> impl Iterator<Item = char> {
+    let nibbles = bytes.into_iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    nibbles.map(|nibble| char::from(b"0123456789ABCDEF"[usize::from(nibble)]))
+}
+
 /// A client id, cut to fit.
 pub fn client_name(id: &str) -> Result<ClientName> {
     id[..id.floor_char_boundary(limits::CLIENT_NAME.max)].parse()

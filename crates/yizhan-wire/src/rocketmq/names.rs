@@ -1,5 +1,7 @@
 //! Topics and groups, as RocketMQ's clients name them.
 
+use std::borrow::Cow;
+
 use yizhan_core::{Error, GroupName, Result, TopicName, operation::Source};
 
 const RETRY: &str = "%RETRY%";
@@ -52,12 +54,17 @@ impl Names {
     }
 
     /// A client would not know a name again that it had written with a dot, and would drop its messages.
-    fn inward(&self, name: &str) -> Result<String> {
+    fn inward<'a>(&self, name: &'a str) -> Result<Cow<'a, str>> {
         if name.contains('.') {
             return Err(Error::invalid(format!(
                 "{name:?} has a dot, which a RocketMQ client writes as |"
             )));
         }
-        Ok(self.prefix.clone() + &name.replace('|', "."))
+        let is_plain = self.prefix.is_empty() && !name.contains('|');
+        Ok(if is_plain {
+            name.into()
+        } else {
+            (self.prefix.clone() + &name.replace('|', ".")).into()
+        })
     }
 }

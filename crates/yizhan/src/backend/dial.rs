@@ -31,14 +31,24 @@ impl Dialler {
         let [host] = &url.hosts[..] else {
             return Err(Error::invalid("the URL has several addresses; give one"));
         };
+        if is_secure {
+            Self::secure(host, url.authority()?.as_deref(), None)
+        } else {
+            Ok(Self::plain(host))
+        }
+    }
+
+    pub fn plain(host: &Host) -> Self {
+        Self { host: host.clone(), tls: None }
+    }
+
+    /// It trusts the certificates in `authority`, or else the system's. `protocol` is offered by ALPN.
+    pub fn secure(host: &Host, authority: Option<&[u8]>, protocol: Option<&str>) -> Result<Self> {
         let unfit =
             |cause: &dyn Display| Error::invalid(format!("can't use TLS with {host}: {cause}"));
-        if !is_secure {
-            return Ok(Self { host: host.clone(), tls: None });
-        }
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match url.authority()? {
-            Some(pem) => CertificateDer::pem_slice_iter(&pem).flatten().collect(),
+        roots.add_parsable_certificates(match authority {
+            Some(pem) => CertificateDer::pem_slice_iter(pem).flatten().collect(),
             None => rustls_native_certs::load_native_certs().certs,
         });
         if roots.is_empty() {
@@ -53,9 +63,15 @@ impl Dialler {
         let builder = ClientConfig::builder_with_provider(ring::default_provider().into());
         let builder =
             builder.with_safe_default_protocol_versions().map_err(|cause| unfit(&cause))?;
-        let config = Arc::new(builder.with_root_certificates(roots).with_no_client_auth());
+        let mut config = builder.with_root_certificates(roots).with_no_client_auth();
+        config.alpn_protocols.extend(protocol.map(Vec::from));
         let name = ServerName::try_from(host.name.clone()).map_err(|cause| unfit(&cause))?;
-        Ok(Self { host: host.clone(), tls: Some((config.into(), name)) })
+        Ok(Self { host: host.clone(), tls: Some((Arc::new(config).into(), name)) })
+    }
+
+    #[cfg(feature = "rocketmq")]
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
     }
 
     pub async fn dial(&self) -> Result<(Reader, Writer)> {

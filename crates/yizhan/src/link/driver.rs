@@ -15,6 +15,8 @@ use crate::backend::{Backend, Channel};
 const FIRST_REDIAL: Duration = Duration::from_millis(10);
 const SLOWEST_REDIAL: Duration = Duration::from_millis(500);
 
+const LARGE_SEND_BYTES: usize = 32 << 10;
+
 /// A goodbye only saves the broker some memory, so it is not waited for long.
 const GOODBYE_PATIENCE: Duration = Duration::from_millis(500);
 
@@ -23,6 +25,8 @@ pub(super) struct Driver {
     timeout: Duration,
     unanswered: BTreeMap<u64, Unanswered>,
     last_number: u64,
+    /// No call below this that changes something is unanswered.
+    answered_below: u64,
     deadline_checks: Interval,
     /// Whether an answer has come since the last check, and the last check at which one had.
     heard: bool,
@@ -47,13 +51,14 @@ impl Driver {
         let period = (timeout / 10).clamp(Duration::from_millis(1), Duration::from_millis(500));
         let mut deadline_checks = time::interval(period);
         deadline_checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (unanswered, last_number, heard, closing, trouble) = Default::default();
+        let (unanswered, last_number, answered_below, heard, closing, trouble) = Default::default();
         let last_heard = Instant::now();
         Self {
             line,
             timeout,
             unanswered,
             last_number,
+            answered_below,
             deadline_checks,
             heard,
             last_heard,
@@ -101,25 +106,33 @@ impl Driver {
             tokio::select! {
                 // Answers first: after the process has been stopped, they are what is not late.
                 biased;
-                answer = poll_fn(|cx| channel.poll_answer(cx)) => self.answered(answer?),
+                answer = poll_fn(|cx| channel.poll_answer(cx)) => {
+                    // Those who shared a large send make their next ones now, which leave before the
+                    // next answer is taken. The broker would otherwise idle until all had had their turn.
+                    if self.answered(answer?) >= LARGE_SEND_BYTES {
+                        self.gather(channel).await;
+                    }
+                }
                 _ = self.deadline_checks.tick(), if !self.unanswered.is_empty() => {
                     let (expired, doubted) = (self.expire(), self.doubt_connection());
                     if remote && (expired || doubted) {
                         return Err(Error::new(ErrorKind::Unavailable, "the broker fell silent"));
                     }
                 }
-                () = self.line.queued.notified() => {
-                    // The other tasks that are ready to run get to add to the batch first.
-                    tokio::task::yield_now().await;
-                    let first_new = self.take_queued();
-                    self.transmit(channel, first_new);
-                }
+                () = self.line.queued.notified() => self.gather(channel).await,
             }
         }
         if remote {
             let _ = time::timeout(GOODBYE_PATIENCE, self.say_goodbye(channel)).await;
         }
         Ok(())
+    }
+
+    /// Sends what is queued, once the other tasks that are ready to run have added to it.
+    async fn gather(&mut self, channel: &mut dyn Channel) {
+        tokio::task::yield_now().await;
+        let first_new = self.take_queued();
+        self.transmit(channel, first_new);
     }
 
     /// Dials until it gets through, or the link has closed.
@@ -178,18 +191,19 @@ impl Driver {
 
     fn number(&mut self, request: Request, messages: Batch) -> Call {
         self.last_number += 1;
-        let number = self.last_number;
-        let answered_below = self.unanswered.first_key_value().map_or(number, |(first, _)| *first);
-        Call { number, answered_below, request, messages }
+        Call { number: self.last_number, answered_below: self.answered_below, request, messages }
     }
 
     fn transmit(&mut self, channel: &mut dyn Channel, from: u64) {
         let now = Instant::now();
         let mut refused = Vec::new();
+        let mut open = self.unanswered.range(self.answered_below..);
+        let oldest_change = open.find(|(_, waiting)| waiting.call.request.takes_effect_once());
+        self.answered_below = oldest_change.map_or(self.last_number + 1, |(number, _)| *number);
         for (number, waiting) in self.unanswered.range_mut(from..) {
             // One that is out of time stays behind: the broker may have forgotten its first try.
             if now < waiting.deadline || waiting.is_settlement() {
-                waiting.left = true;
+                (waiting.left, waiting.call.answered_below) = (true, self.answered_below);
                 refused.extend(channel.put(&waiting.call).err().map(|refusal| (*number, refusal)));
             }
         }
@@ -198,14 +212,16 @@ impl Driver {
         }
     }
 
-    fn answered(&mut self, answer: Answer) {
+    /// Gives the size of the messages that the call carried.
+    fn answered(&mut self, answer: Answer) -> usize {
         self.heard = true;
-        let Some(waiting) = self.unanswered.remove(&answer.number) else { return };
+        let Some(waiting) = self.unanswered.remove(&answer.number) else { return 0 };
         if let Ok(Reply::Stale(receipts)) = &answer.result {
             let count: u64 = receipts.iter().map(|span| span.count).sum();
             tracing::warn!("{count} deliveries were settled after their leases had ended");
         }
         waiting.ticket.answer(answer.result.map(|reply| (reply, answer.messages)));
+        waiting.call.messages.bytes().len()
     }
 
     /// Fails the calls that are out of time, and says whether there were any.
@@ -256,7 +272,7 @@ impl Driver {
         loop {
             match poll_fn(|cx| channel.poll_answer(cx)).await? {
                 answer if answer.number == goodbye.number => return Ok(()),
-                answer => self.answered(answer),
+                answer => drop(self.answered(answer)),
             }
         }
     }

@@ -244,6 +244,31 @@ async fn a_message_that_was_changed_on_the_way_is_stored_when_it_is_sent_again()
 }
 
 #[tokio::test]
+async fn a_client_that_never_lets_the_broker_forget_an_answer_is_hung_up_on() {
+    let (broker, mut bytes) = (Broker::tcp().await, Vec::new());
+    let mut writer = FrameWriter::new(&mut bytes);
+    let hello = Hello { version: VERSION, session: SessionId([1; 16]), key: None };
+    writer.put(&hello, &Default::default()).unwrap();
+    let (request, messages) = (Request::Settle(Vec::new()), Default::default());
+    let call = Call { number: 131_074, answered_below: 1, request, messages };
+    writer.put(&call, &Default::default()).unwrap();
+    writer.flush().await.unwrap();
+    assert!(refusal_of(&broker, &bytes).await.contains("131,072"));
+}
+
+#[tokio::test]
+async fn a_client_with_more_changes_under_way_than_the_broker_remembers_gets_every_answer() {
+    let broker = Broker::tcp().await;
+    let mq = Client::connect(format!("yizhan://{}", broker.address.unwrap())).await.unwrap();
+    let (admin, mut pauses) = (mq.admin(), tokio::task::JoinSet::new());
+    for _ in 0..140_000 {
+        let admin = admin.clone();
+        pauses.spawn(async move { admin.pause("missing").await.unwrap_err().kind() });
+    }
+    assert!(pauses.join_all().await.iter().all(|kind| *kind == ErrorKind::NotFound));
+}
+
+#[tokio::test]
 async fn a_connection_that_dies_without_a_sign_is_replaced_before_a_send_fails() {
     let broker = Broker::tcp().await;
     let wire = Wire::to(broker.address.unwrap()).await;

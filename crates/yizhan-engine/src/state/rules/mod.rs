@@ -47,6 +47,8 @@ use crate::address::{Address, Extent};
 /// How far receipts jump when a backup is restored: as far as the clock takes them in 200 days.
 const RESTORE_JUMP: u64 = 1 << 48;
 
+const USUAL_RECORD_BYTES: usize = 256;
+
 /// The state at one instant, open for decisions.
 pub(crate) struct Turn<'a> {
     ledger: Books<'a>,
@@ -85,7 +87,8 @@ impl Books<'_> {
 
     /// Returns the address of the messages.
     fn commit_with(&mut self, record: Record, messages: &[u8]) -> Address {
-        let head = minicbor::to_vec(&record).expect("writing to a Vec can't fail");
+        let mut head = Vec::with_capacity(USUAL_RECORD_BYTES);
+        minicbor::encode(&record, &mut head).expect("writing to a Vec can't fail");
         let address = self.journal.append(&head, messages);
         // This panic stops the engine before the frame is written, so the log stays sound.
         let applied = self.ledger.apply(record, messages, address);

@@ -95,6 +95,8 @@ impl Turn<'_> {
         let Some(session) = self.resending_session(connection, call) else { return };
         let mut answers = self.live.unlogged.remove(&session).unwrap_or_default();
         answers.drain(..answers.partition_point(|(number, _)| *number < call.answered_below));
+        // Numbers that fall would otherwise escape the limit on how many are remembered.
+        answers.truncate(answers.partition_point(|(number, _)| *number < call.number));
         if *result != Ok(Reply::Done) {
             answers.push((call.number, result.clone()));
         }

@@ -2,7 +2,6 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use parking_lot::Mutex;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize, Serializer};
 use yizhan_core::{
@@ -37,7 +36,7 @@ async fn page<T: Listed>(
     asker: Asker,
     (mut after, max): (Option<String>, Option<u16>),
     query: impl Fn(Option<&str>) -> Option<Query>,
-    keeps: impl Fn(&T) -> bool,
+    mut keeps: impl FnMut(&T) -> bool,
 ) -> Result<Page<T>> {
     let (max, mut items, mut bytes) =
         (usize::from(max.unwrap_or(USUAL_ITEMS).clamp(1, MOST_ITEMS)), Vec::new(), 0);
@@ -281,23 +280,18 @@ pub(super) async fn errors(
     Tallying { group, after }: Tallying,
     _: Nothing,
 ) -> Result<Page<Tally>> {
-    let counts = Mutex::new(BTreeMap::<String, u64>::new());
+    let mut counts = BTreeMap::<String, u64>::new();
     let query =
         |after: Option<&str>| Some(Query::DeadLetters(group.clone(), place(after, position)?));
     let count = |letter: &Stored| {
         *counts
-            .lock()
             .entry(letter.0.failures.last().map_or("", |last| last.reason.as_str()).into())
             .or_default() += 1;
         false
     };
     let next = page(asker, (after, None), query, count).await?.next;
     Ok(Page {
-        items: counts
-            .into_inner()
-            .into_iter()
-            .map(|(error, count)| Tally { error, count })
-            .collect(),
+        items: counts.into_iter().map(|(error, count)| Tally { error, count }).collect(),
         next,
     })
 }

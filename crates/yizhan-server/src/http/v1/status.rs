@@ -74,7 +74,7 @@ pub(super) async fn status(asker: Asker, _: Nothing, _: Nothing) -> Result<Statu
         topics: overview.topics.len(),
         groups: overview.groups.len(),
         released: overview.topics.iter().map(|own| own.next_sequence.0).sum(),
-        finished: subscriptions().map(|own| own.acked + own.discarded).sum(),
+        finished: subscriptions().map(|own| own.finished()).sum(),
         backlog: subscriptions().map(|own| own.backlog).sum(),
         oldest_age_ms: subscriptions()
             .map(|own| own.waited(overview.at))

@@ -1,22 +1,19 @@
 //! What a `rocketmq://` URL says: where the proxies are, how to trust them, and who calls.
 
-use std::{net::IpAddr, time::Duration};
+use std::net::IpAddr;
 
-use tonic::{
-    metadata::{AsciiMetadataValue, MetadataMap},
-    transport::{Certificate, ClientTlsConfig, Endpoint},
-};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use parking_lot::Mutex;
 use yizhan_core::{Error, Result};
 use yizhan_wire::{grpc::Resource, rocketmq::Names, signature};
 
-use super::fault::chain;
 use crate::backend::{
     AccessKey,
+    dial::Dialler,
     url::{Host, Url},
 };
 
 const DEFAULT_PORT: u16 = 8081;
-const DIAL_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The release of RocketMQ's own clients that this one behaves as.
 pub(super) const VERSION: &str = "5.1.0";
@@ -26,11 +23,13 @@ pub(super) struct Access {
     key: Option<AccessKey>,
     /// If it is not stated, only loopback goes without.
     tls: Option<bool>,
-    authority: Option<Certificate>,
+    authority: Option<Vec<u8>>,
     /// What goes before each name, as it does with classic clients.
     prefix: String,
     /// What goes beside each name, for a managed service.
     instance: String,
+    /// The headers that all calls share in one second, since the signature covers only the time.
+    signed: Mutex<(i64, HeaderMap)>,
 }
 
 impl Access {
@@ -39,11 +38,12 @@ impl Access {
         let url = Url::parse(text, DEFAULT_PORT, &["tls", "ca", "namespace", "instance"])?;
         let access = Self {
             tls: url.tls()?,
-            authority: url.authority()?.map(Certificate::from_pem),
+            authority: url.authority()?,
             prefix: url.option("namespace").map(|name| format!("{name}%")).unwrap_or_default(),
             instance: url.option("instance").unwrap_or_default().into(),
             key: url.key.or(key),
             hosts: url.hosts,
+            signed: Mutex::default(),
         };
         access.headers("").map(|_| access)
     }
@@ -53,51 +53,54 @@ impl Access {
         Resource { namespace: self.instance.clone(), name }
     }
 
-    pub fn endpoint(&self, host: &Host) -> Result<Endpoint> {
+    pub fn dialler(&self, host: &Host) -> Result<Dialler> {
         let is_loopback =
             host.name == "localhost" || host.name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-        let is_secure = self.tls.unwrap_or(!is_loopback);
-        let unfit = |cause| Error::invalid(format!("can't dial {host}: {}", chain(&cause)));
-        let scheme = if is_secure { "https" } else { "http" };
-        let endpoint = Endpoint::from_shared(format!("{scheme}://{host}")).map_err(unfit)?;
-        let endpoint = endpoint.connect_timeout(DIAL_PATIENCE);
-        if !is_secure {
-            return Ok(endpoint);
+        match self.tls.unwrap_or(!is_loopback) {
+            true => Dialler::secure(host, self.authority.as_deref(), Some("h2")),
+            false => Ok(Dialler::plain(host)),
         }
-        let tls = ClientTlsConfig::new().domain_name(&host.name).timeout(DIAL_PATIENCE);
-        let tls = match &self.authority {
-            Some(authority) => tls.ca_certificate(authority.clone()),
-            None => tls.with_native_roots(),
-        };
-        endpoint.tls_config(tls).map_err(unfit)
     }
 
     /// Those of one call, with its signature.
-    pub fn headers(&self, client: &str) -> Result<MetadataMap> {
-        let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ").to_string();
+    pub fn headers(&self, client: &str) -> Result<HeaderMap> {
+        let (now, mut signed) = (jiff::Timestamp::now(), self.signed.lock());
+        if signed.0 != now.as_second() || signed.1.is_empty() {
+            *signed = (now.as_second(), self.sign(now)?);
+        }
+        let mut headers = signed.1.clone();
+        headers.insert(const { HeaderName::from_static("x-mq-client-id") }, header_value(client)?);
+        Ok(headers)
+    }
+
+    fn sign(&self, now: jiff::Timestamp) -> Result<HeaderMap> {
+        let time = now.strftime("%Y%m%dT%H%M%SZ").to_string();
         let credential = self.key.as_ref().map(|AccessKey { name, secret }| {
             let signature = signature::grpc(secret, time.as_bytes());
             format!("MQv2-HMAC-SHA1 Credential={name}, SignedHeaders=x-mq-date-time, Signature={signature}")
         });
-        let mut headers = MetadataMap::with_capacity(12);
+        let mut headers = HeaderMap::with_capacity(12);
         for (name, value) in [
+            ("content-type", "application/grpc"),
+            ("te", "trailers"),
             ("x-mq-language", "RUST"),
             ("x-mq-protocol", "v2"),
             ("x-mq-client-version", VERSION),
-            ("x-mq-client-id", client),
             ("x-mq-namespace", &self.instance),
             ("x-mq-date-time", &time),
             ("authorization", credential.as_deref().unwrap_or_default()),
         ] {
-            let value = AsciiMetadataValue::try_from(value).map_err(|_| {
-                Error::invalid("the access key or the instance has a control character")
-            })?;
             if !value.is_empty() {
-                headers.insert(name, value);
+                headers.insert(name, header_value(value)?);
             }
         }
         Ok(headers)
     }
+}
+
+fn header_value(text: &str) -> Result<HeaderValue> {
+    text.try_into()
+        .map_err(|_| Error::invalid("the access key or the instance has a control character"))
 }
 
 #[cfg(test)]
@@ -116,8 +119,7 @@ mod tests {
             ("localhost?tls=true", "https"),
         ] {
             let access = Access::new(url, None).unwrap();
-            let endpoint = access.endpoint(&access.hosts[0]).unwrap();
-            assert_eq!(endpoint.uri().scheme_str(), Some(scheme), "{url}");
+            assert_eq!(access.dialler(&access.hosts[0]).unwrap().scheme(), scheme, "{url}");
         }
     }
 }

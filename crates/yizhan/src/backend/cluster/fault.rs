@@ -24,6 +24,10 @@ impl Fault {
         Self { is_in_doubt: true, ..Self::unsent(cause) }
     }
 
+    pub fn refused(code: i32, cause: impl ToString) -> Self {
+        Self { code: Some(code), ..Self::unsent(cause) }
+    }
+
     /// Passes a status that is good.
     pub fn check(status: Option<Status>) -> Result<(), Self> {
         match status.unwrap_or_default() {
@@ -63,23 +67,6 @@ impl Setback for Fault {
     }
 }
 
-impl From<tonic::Status> for Fault {
-    fn from(status: tonic::Status) -> Self {
-        use std::error::Error as _;
-        let refused = |code| Self { code: Some(code), ..Self::unsent(status.message()) };
-        let mut causes = std::iter::successors(status.source(), |cause| (*cause).source());
-        match (status.code(), causes.find(|cause| cause.is::<tonic::ConnectError>())) {
-            (_, Some(cause)) => Self::unsent(chain(cause)),
-            (tonic::Code::Unauthenticated, _) => refused(code::UNAUTHORISED),
-            (tonic::Code::PermissionDenied, _) => refused(code::FORBIDDEN),
-            (tonic::Code::InvalidArgument | tonic::Code::Unimplemented, _) => {
-                refused(code::BAD_REQUEST)
-            }
-            _ => Self::unanswered(status.source().map_or_else(|| status.message().into(), chain)),
-        }
-    }
-}
-
 impl From<Fault> for Error {
     fn from(Fault { code, cause, is_in_doubt }: Fault) -> Self {
         let Some(code) = code else {
@@ -112,9 +99,4 @@ impl From<Fault> for Error {
         };
         Self::new(kind, format!("{said}; {advice}"))
     }
-}
-
-/// An error's innermost cause, which is the one that says something.
-pub(super) fn chain(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), chain)
 }

@@ -8,12 +8,14 @@ pub(crate) mod check_settings;
 mod consuming;
 mod content;
 mod fault;
+mod grpc;
 pub(crate) mod mqadmin;
 mod proxy;
 mod routes;
 mod sending;
 mod session;
 mod transactions;
+mod turns;
 
 use std::{
     collections::BTreeMap,
@@ -127,9 +129,7 @@ impl Cluster {
         }
         let hosts = Vec::from_iter(self.access.hosts.iter().map(Host::to_string)).join(",");
         let advice = match fault.cause.contains("certificate") {
-            true => {
-                "add ?ca=FILE to the URL to trust it, or ?tls=false on a network that you trust"
-            }
+            true => "on a network that you trust, tls=false will do too",
             false => "check the URL, and that it names a RocketMQ 5 proxy's gRPC port",
         };
         Err(Error::new(

@@ -1,38 +1,33 @@
 //! gRPC calls to a proxy, or to whichever of several equal ones answers.
 
-use std::{marker::PhantomData, net::IpAddr, sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use futures_util::Stream;
-use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderName};
 use prost::Message;
 use tokio::{
-    sync::{Semaphore, watch},
+    sync::watch,
     time::{self, Instant},
 };
-use tonic::{
-    Request, Streaming,
-    client::Grpc,
-    codec::{BufferSettings, Codec},
-    transport::{Channel, Endpoint},
+use yizhan_core::Result;
+use yizhan_wire::grpc::{Address, Endpoints, Notice, ReceiveMessage, Received, Response};
+
+use super::{
+    access::Access,
+    fault::Fault,
+    grpc::{Answers, Connection},
+    turns::Turns,
 };
-use tonic_prost::{ProstCodec, ProstDecoder, ProstEncoder};
-use yizhan_core::{Result, limits};
-use yizhan_wire::grpc::{Address, Endpoints, Notice, ReceiveMessage, Received, Response, SERVICE};
+use crate::backend::{dial::Dialler, piecemeal::persist, url::Host};
 
-use super::{access::Access, fault::Fault};
-use crate::backend::{piecemeal::persist, url::Host};
-
-/// More would only wait in the proxy, whose own time-out on a broker then causes repeats.
-const CALLS_AT_ONCE: usize = 256;
 pub(super) const ONE_TRY: Duration = Duration::from_secs(10);
 
 pub(super) struct Proxy {
     access: Arc<Access>,
     pub endpoints: Endpoints,
-    choices: Vec<Endpoint>,
+    choices: Vec<Arc<Dialler>>,
     /// The connection in use, and how many came before it.
-    pub line: watch::Sender<(Channel, usize)>,
-    calls: Semaphore,
+    pub line: watch::Sender<(Arc<Connection>, usize)>,
+    calls: Turns,
 }
 
 /// A proxy, and the client that it knows the calls to be from.
@@ -45,7 +40,10 @@ pub(super) struct Caller {
 impl Proxy {
     /// It dials at the first call. There must be a host.
     pub fn new(access: &Arc<Access>, hosts: &[Host]) -> Result<Arc<Self>> {
-        let choices = hosts.iter().map(|host| access.endpoint(host)).collect::<Result<Vec<_>>>()?;
+        let choices = hosts
+            .iter()
+            .map(|host| access.dialler(host).map(Arc::new))
+            .collect::<Result<Vec<_>>>()?;
         let scheme = match hosts[0].name.parse() {
             Ok(IpAddr::V4(_)) => Endpoints::IPV4,
             Ok(IpAddr::V6(_)) => Endpoints::IPV6,
@@ -55,9 +53,9 @@ impl Proxy {
         Ok(Arc::new(Self {
             access: access.clone(),
             endpoints: Endpoints { scheme, addresses: hosts.iter().map(address).collect() },
-            line: watch::Sender::new((choices[0].connect_lazy(), 0)),
+            line: watch::Sender::new((Connection::to(&choices[0]), 0)),
             choices,
-            calls: Semaphore::new(CALLS_AT_ONCE),
+            calls: Turns::default(),
         }))
     }
 
@@ -65,25 +63,20 @@ impl Proxy {
     async fn exchange<T, F>(
         &self,
         limit: Duration,
-        exchange: impl FnOnce(Grpc<Channel>) -> F,
+        exchange: impl FnOnce(Arc<Connection>) -> F,
     ) -> Result<T, Fault>
     where
         F: Future<Output = Result<T, Fault>>,
     {
-        let (channel, number) = self.line.borrow().clone();
-        let attempt = async {
-            let mut grpc = Grpc::new(channel).max_decoding_message_size(limits::FRAME.max);
-            grpc.ready().await.map_err(Fault::unsent)?;
-            exchange(grpc).await
-        };
+        let (connection, number) = self.line.borrow().clone();
         let silent = |_| Err(Fault::unanswered(format_args!("no answer in {limit:.0?}")));
-        let outcome = time::timeout(limit, attempt).await.unwrap_or_else(silent);
+        let outcome = time::timeout(limit, exchange(connection)).await.unwrap_or_else(silent);
         if outcome.as_ref().is_err_and(|fault| fault.code.is_none()) {
             self.line.send_if_modified(|line| {
                 let is_current = line.1 == number;
                 if is_current {
                     *line = (
-                        self.choices[(number + 1) % self.choices.len()].connect_lazy(),
+                        Connection::to(&self.choices[(number + 1) % self.choices.len()]),
                         number + 1,
                     );
                 }
@@ -99,27 +92,29 @@ impl Caller {
     pub async fn insist<Told: Response>(
         &self,
         method: &str,
-        asked: impl Message + Clone + 'static,
+        asked: impl Message,
         deadline: Instant,
     ) -> Result<Told, Fault> {
-        persist(deadline, || self.call(method, asked.clone(), deadline)).await
+        persist(deadline, || self.call(method, &asked, deadline)).await
     }
 
     pub async fn call<Told: Response>(
         &self,
         method: &str,
-        asked: impl Message + 'static,
+        asked: &impl Message,
         deadline: Instant,
     ) -> Result<Told, Fault> {
-        let turn = time::timeout_at(deadline, self.proxy.calls.acquire()).await;
+        let turn = time::timeout_at(deadline, self.proxy.calls.take()).await;
         let limit = deadline.saturating_duration_since(Instant::now()).min(ONE_TRY);
         let busy = || Fault::unsent("the calls before this one took all of its time");
         let _turn = turn.ok().filter(|_| !limit.is_zero()).ok_or_else(busy)?;
         // Boxed, so that the many calls that wait for a turn are small.
-        Box::pin(self.proxy.exchange(limit, async |mut grpc| {
-            let codec = Fitted(asked.encoded_len(), PhantomData);
-            let request = self.request(asked, Some(limit))?;
-            let mut told: Told = grpc.unary(request, path(method), codec).await?.into_inner();
+        Box::pin(self.proxy.exchange(limit, async |connection| {
+            let mut answers =
+                connection.call((method, self.headers(Some(limit))?), asked, false).await?;
+            let mut told: Told = answers.next().await?.ok_or_else(hung_up)?;
+            // Only its trailers are left. To drop it before them would reset the stream.
+            answers.next::<Told>().await?;
             Fault::check(told.status().take()).map(|()| told)
         }))
         .await
@@ -130,12 +125,11 @@ impl Caller {
         asked: ReceiveMessage,
         limit: Duration,
     ) -> Result<Vec<Received>, Fault> {
-        let exchange = async |mut grpc: Grpc<Channel>| {
-            let request = self.request(asked, Some(limit))?;
-            let answer =
-                grpc.server_streaming(request, path("ReceiveMessage"), ProstCodec::default());
-            let (mut stream, mut items) = (answer.await?.into_inner(), Vec::new());
-            while let Some(item) = stream.message().await? {
+        let exchange = async |connection: Arc<Connection>| {
+            let head = ("ReceiveMessage", self.headers(Some(limit))?);
+            let (mut answers, mut items) =
+                (connection.call(head, &asked, false).await?, Vec::new());
+            while let Some(item) = answers.next().await? {
                 items.push(item);
             }
             Ok(items)
@@ -144,48 +138,26 @@ impl Caller {
     }
 
     /// Opens the `Telemetry` stream, and gives it with the proxy's first notice.
-    pub async fn converse(
-        &self,
-        said: impl Stream<Item = Notice> + Send + 'static,
-    ) -> Result<(Notice, Streaming<Notice>), Fault> {
-        let exchange = async |mut grpc: Grpc<Channel>| {
-            let answer =
-                grpc.streaming(self.request(said, None)?, path("Telemetry"), ProstCodec::default());
-            let mut stream = answer.await?.into_inner();
-            let first = stream.message().await?.ok_or_else(|| Fault::unanswered("it hung up"))?;
-            Ok((first, stream))
+    pub async fn converse(&self, hello: Notice) -> Result<(Notice, Answers), Fault> {
+        let exchange = async |connection: Arc<Connection>| {
+            let mut answers =
+                connection.call(("Telemetry", self.headers(None)?), &hello, true).await?;
+            Ok((answers.next().await?.ok_or_else(hung_up)?, answers))
         };
         self.proxy.exchange(ONE_TRY, exchange).await
     }
 
-    fn request<T>(&self, asked: T, limit: Option<Duration>) -> Result<Request<T>, Fault> {
-        let headers = self.proxy.access.headers(&self.client).map_err(Fault::unsent)?;
-        let mut request = Request::from_parts(headers, Default::default(), asked);
-        limit.into_iter().for_each(|limit| request.set_timeout(limit));
-        Ok(request)
+    fn headers(&self, limit: Option<Duration>) -> Result<HeaderMap, Fault> {
+        let mut headers = self.proxy.access.headers(&self.client).map_err(Fault::unsent)?;
+        if let Some(limit) = limit {
+            let millis =
+                format!("{}m", limit.as_millis().max(1)).try_into().map_err(Fault::unsent)?;
+            headers.insert(const { HeaderName::from_static("grpc-timeout") }, millis);
+        }
+        Ok(headers)
     }
 }
 
-/// A codec for one request of a known size and its short answer. Tonic's own takes 16 KiB for each call,
-/// which makes the allocator the largest cost of a send.
-struct Fitted<Asked, Told>(usize, PhantomData<(Asked, Told)>);
-
-impl<Asked: Message + 'static, Told: Message + Default + 'static> Codec for Fitted<Asked, Told> {
-    type Encode = Asked;
-    type Decode = Told;
-    type Encoder = ProstEncoder<Asked>;
-    type Decoder = ProstDecoder<Told>;
-
-    fn encoder(&mut self) -> Self::Encoder {
-        const PREFIX_BYTES: usize = 5;
-        ProstEncoder::new(BufferSettings::new(PREFIX_BYTES + self.0, usize::MAX))
-    }
-
-    fn decoder(&mut self) -> Self::Decoder {
-        ProstDecoder::new(BufferSettings::new(256, usize::MAX))
-    }
-}
-
-fn path(method: &str) -> PathAndQuery {
-    format!("{SERVICE}/{method}").try_into().expect("a method's name is fit for a path")
+pub(super) fn hung_up() -> Fault {
+    Fault::unanswered("it hung up")
 }

@@ -64,7 +64,8 @@ impl Cluster {
             }
             return Ok(route.clone());
         }
-        self.fresh_route(topic, deadline).await
+        // Boxed, or each send would carry room for it.
+        Box::pin(self.fresh_route(topic, deadline)).await
     }
 
     pub(super) async fn fresh_route(
@@ -79,7 +80,7 @@ impl Cluster {
         };
         let ask = || async {
             let grpc::Route { queues, .. } =
-                self.caller.call("QueryRoute", asked.clone(), deadline).await?;
+                self.caller.call("QueryRoute", &asked, deadline).await?;
             let takes = match queues.first().map_or(&[][..], |queue| &queue.kinds) {
                 // The proxy has asked a broker that is away.
                 [] | [0] => {

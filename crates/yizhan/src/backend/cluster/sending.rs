@@ -85,7 +85,10 @@ impl Cluster {
         }
         drop(entering);
         has_failed.iter().for_each(|flag| flag.store(!failures.is_empty(), Ordering::Relaxed));
-        let outcomes: Vec<_> = stream::iter(sends).buffer_unordered(AT_ONCE).collect().await;
+        let outcomes = match &mut sends[..] {
+            [only] => vec![only.await],
+            _ => stream::iter(sends).buffer_unordered(AT_ONCE).collect().await,
+        };
         failures.into_iter().chain(outcomes.into_iter().flatten()).collect()
     }
 
@@ -143,7 +146,7 @@ impl Cluster {
             let proxy = route.writable[queue % route.writable.len()].clone();
             queue += usize::from(sending.is_none());
             let (caller, request) =
-                (Caller { proxy, client: self.caller.client.clone() }, request.clone());
+                (Caller { proxy, client: self.caller.client.clone() }, &request);
             async move {
                 Ok::<_, super::fault::Fault>((
                     caller.call::<Sent>("SendMessage", request, deadline).await?,
@@ -178,7 +181,7 @@ impl Cluster {
         };
         let request = RecallMessage { topic: Some(self.access.resource(topic.as_str())), handle };
         // A broker whose recallMessageEnable is off answers as if it had failed, so once is enough.
-        caller.call::<Recalled>("RecallMessage", request, self.deadline()).await?;
+        caller.call::<Recalled>("RecallMessage", &request, self.deadline()).await?;
         self.timers.lock().by_id.remove(&id);
         only(Reply::Changed(1))
     }

@@ -3,19 +3,18 @@
 
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
 use tokio::{
     sync::{mpsc, oneshot, watch},
     time::{self, Instant},
 };
-use tonic::Streaming;
 use yizhan_core::TopicName;
 use yizhan_wire::grpc::{Agent, Check, Done, Notice, Presence, Settings};
 
 use super::{
     access::VERSION,
     fault::Fault,
-    proxy::{Caller, ONE_TRY},
+    grpc::Answers,
+    proxy::{Caller, ONE_TRY, hung_up},
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -46,9 +45,6 @@ struct Keeper {
     listeners: Listeners,
 }
 
-/// The proxy's side of the stream, and what keeps ours open.
-type Open = (Streaming<Notice>, oneshot::Sender<()>);
-
 impl Session {
     pub async fn open(
         caller: Caller,
@@ -74,17 +70,15 @@ impl Session {
 }
 
 impl Keeper {
-    async fn open(&self) -> Result<(Settings, Open), Fault> {
-        let (ours, closed) = oneshot::channel();
+    async fn open(&self) -> Result<(Settings, Answers), Fault> {
         let hello = Notice { settings: Some(self.settings.clone()), ..Notice::default() };
-        let said = stream::iter([hello]).chain(stream::pending()).take_until(closed);
-        let (answer, theirs) = self.caller.converse(said).await?;
+        let (answer, theirs) = self.caller.converse(hello).await?;
         // Anything else that comes first is a check, and will come again.
         answer.status.into_iter().try_for_each(|status| Fault::check(Some(status)))?;
-        Ok((answer.settings.unwrap_or_default(), (theirs, ours)))
+        Ok((answer.settings.unwrap_or_default(), theirs))
     }
 
-    async fn keep(&self, mut open: Open) {
+    async fn keep(&self, mut open: Answers) {
         loop {
             let fault = self.attend(open).await;
             tracing::debug!("a session with a RocketMQ proxy has ended: {}", fault.cause);
@@ -104,21 +98,21 @@ impl Keeper {
     }
 
     /// Goes on until the stream breaks, or the calls have moved to another connection.
-    async fn attend(&self, (mut theirs, _ours): Open) -> Fault {
+    async fn attend(&self, mut theirs: Answers) -> Fault {
         let mut line = self.caller.proxy.line.subscribe();
         let mut beats = time::interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
         beats.set_missed_tick_behavior(time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
-                notice = theirs.message() => match notice {
+                notice = theirs.next::<Notice>() => match notice {
                     Ok(Some(notice)) => {
                         if let Some(((topic, checks), check)) = self.listeners.checks.as_ref().zip(notice.check) {
                             // One that finds no room is asked again.
                             let _ = checks.try_send((topic.clone(), self.caller.clone(), check));
                         }
                     }
-                    Ok(None) => return Fault::unanswered("it hung up"),
-                    Err(status) => return status.into(),
+                    Ok(None) => return hung_up(),
+                    Err(fault) => return fault,
                 },
                 _ = beats.tick() => if let Err(fault) = self.announce("Heartbeat").await {
                     return fault;
@@ -131,7 +125,7 @@ impl Keeper {
     async fn announce(&self, method: &str) -> Result<Done, Fault> {
         let group = self.settings.consuming.as_ref().and_then(|own| own.group.clone());
         let presence = Presence { group, role: self.settings.role.unwrap_or_default() };
-        self.caller.call(method, presence, Instant::now() + ONE_TRY).await
+        self.caller.call(method, &presence, Instant::now() + ONE_TRY).await
     }
 
     /// Says whether that is news to anyone.

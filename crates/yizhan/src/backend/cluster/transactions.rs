@@ -78,13 +78,15 @@ impl Cluster {
             // From any other source, a broker ignores one that comes after the first check is due.
             source: EndTransaction::CHECKED,
         };
-        caller.call::<Done>("EndTransaction", request, self.deadline()).await.map_err(|fault| {
-            let cause = fault.of_query();
-            Error::outcome_unknown(format_args!(
-                "{}. The check-back will settle it",
-                cause.message()
-            ))
-        })?;
+        caller.call::<Done>("EndTransaction", &request, self.deadline()).await.map_err(
+            |fault| {
+                let cause = fault.of_query();
+                Error::outcome_unknown(format_args!(
+                    "{}. The check-back will settle it",
+                    cause.message()
+                ))
+            },
+        )?;
         done()
     }
 

@@ -138,7 +138,7 @@ async fn ack<T>(leases: Vec<(T, Arc<Lease>)>) -> Vec<(T, Fault)> {
         );
         let told: Acked = source
             .caller()
-            .call("AckMessage", AckMessage { group, topic, entries: open }, deadline)
+            .call("AckMessage", &AckMessage { group, topic, entries: open }, deadline)
             .await?;
         let mut outcome = Ok(());
         for entry in told.entries {
