@@ -224,6 +224,8 @@ impl<'a> Field<'a> {
             (target.server, profile) = ("rocketmq://127.0.0.1:8081".into(), "grpc");
         }
         broker.set_running(true)?;
+        // It first catches up with its periodic tasks.
+        std::thread::sleep(Duration::from_secs(1));
         let mut measured = self.client(profile)?.measure(&target, workload, plan)?;
         self.rocketmq[name].set_running(false)?;
         // It maps its log, where the others' is in the page cache and so is not counted either.

@@ -82,7 +82,10 @@ fn measure(arguments: &Arguments, Choice { workloads, systems }: &Choice) -> Res
             let run = field.run(*system, *workload, plan).context(name.clone())?;
             eprintln!("{name}: {:.0}", run.rate);
             runs.extend((round > 0).then_some(run));
-            runs.sort_by(|a, b| a.rate.total_cmp(&b.rate));
+            runs.sort_by_key(|run| match (*workload, &run.details) {
+                (Workload::Paced(_), Some(details)) => u64::MAX - details.p99_us,
+                _ => run.rate as u64,
+            });
         }
     }
     Ok(rows)

@@ -44,6 +44,7 @@ pub(crate) async fn serve(
         unanswered: Unanswered::default(),
         key_calls: Vec::new(),
         turn_bytes: 0,
+        overrun: None,
     };
     let greeted = tokio::select! {
         greeted = client.greet(&caller) => greeted,
@@ -70,6 +71,9 @@ struct Client<R, W> {
     /// Those that the server answers itself, by number.
     key_calls: Vec<(u64, KeyCall)>,
     turn_bytes: usize,
+    /// A call was past the resend window. Those before it are answered first, or the client could
+    /// never move that window on.
+    overrun: Option<Error>,
 }
 
 /// What the engine has been given and has not answered.
@@ -140,6 +144,10 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Client<R, W> {
                 self.put(number, answer);
                 revoked = key.ended().then(|refusal| time::sleep(LEAVE).map(|()| refusal)).boxed();
             }
+            if let Some(refusal) = self.overrun.take() {
+                (open, outcome) = (false, Err(refusal));
+                continue;
+            }
             if self.turn_bytes >= TURN_BYTES {
                 self.turn_bytes = 0;
                 tokio::task::yield_now().await;
@@ -183,7 +191,11 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Client<R, W> {
             self.turn_bytes += messages.len();
             if head.request.takes_effect_once() {
                 let window = head.number.saturating_sub(head.answered_below);
-                limits::RESEND_WINDOW.check(window.try_into().unwrap_or(usize::MAX))?;
+                let window = window.try_into().unwrap_or(usize::MAX);
+                self.overrun = limits::RESEND_WINDOW.check(window).err();
+                if self.overrun.is_some() {
+                    break;
+                }
             }
             match head.request {
                 Request::Key(call) => self.key_calls.push((head.number, *call)),

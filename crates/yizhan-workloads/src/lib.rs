@@ -131,7 +131,8 @@ impl Workload {
         }
         let [p50_us, p99_us, p999_us, max_us] =
             traffic.verify().with_context(|| format!("in {self}"))?;
-        let rate = messages as f64 / elapsed.as_secs_f64();
+        let lead = if let Self::Paced(_) = self { traffic::LEAD } else { Duration::ZERO };
+        let rate = messages as f64 / elapsed.saturating_sub(lead).as_secs_f64();
         Ok(Measurement {
             workload: self.to_string(),
             messages,

@@ -18,7 +18,7 @@ use crate::{DRAIN_WINDOW, FLOW_WINDOW, Workload};
 /// Each body is a different stretch of this much noise, so that nothing compresses.
 const NOISE_BYTES: usize = 1 << 20;
 /// A paced run leaves its consumer this long to start.
-const LEAD: Duration = Duration::from_millis(100);
+pub(crate) const LEAD: Duration = Duration::from_millis(100);
 const STUCK: Duration = Duration::from_secs(20);
 
 /// A run's messages. A body starts with its number and the time that it was sent.

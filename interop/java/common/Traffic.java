@@ -54,7 +54,7 @@ final class Traffic {
     private final Semaphore arrivals = new Semaphore(0);
     private final AtomicReference<Throwable> failure = new AtomicReference<>();
     private final AtomicInteger sent = new AtomicInteger();
-    /** The sends that come before the timed part. */
+    /** The messages that come before the timed part. */
     private int untimed;
     private int most;
     private long end = Long.MAX_VALUE;
@@ -109,12 +109,13 @@ final class Traffic {
         timed = 0;
         Thread clock = new Thread(() -> {
             await(1);
+            untimed = 1 + arrivals.drainPermits();
             Line.of("start").say();
         });
         clock.start();
         AutoCloseable consumer = queue.consume(this::arrived);
         clock.join();
-        await(sent.get() - 1);
+        await(sent.get() - untimed);
         stop();
         return consumer;
     }

@@ -244,16 +244,24 @@ async fn a_message_that_was_changed_on_the_way_is_stored_when_it_is_sent_again()
 }
 
 #[tokio::test]
-async fn a_client_that_never_lets_the_broker_forget_an_answer_is_hung_up_on() {
-    let (broker, mut bytes) = (Broker::tcp().await, Vec::new());
-    let mut writer = FrameWriter::new(&mut bytes);
+async fn a_call_past_the_resend_window_ends_the_connection_once_those_before_it_are_answered() {
+    let broker = Broker::tcp().await;
+    let (reader, writer) = TcpStream::connect(broker.address.unwrap()).await.unwrap().into_split();
+    let (mut reader, mut writer) = (FrameReader::new(reader), FrameWriter::new(writer));
     let hello = Hello { version: VERSION, session: SessionId([1; 16]), key: None };
     writer.put(&hello, &Default::default()).unwrap();
-    let (request, messages) = (Request::Settle(Vec::new()), Default::default());
-    let call = Call { number: 131_074, answered_below: 1, request, messages };
-    writer.put(&call, &Default::default()).unwrap();
+    for number in [1, 131_073, 131_074] {
+        let (request, messages) = (Request::Settle(Vec::new()), Default::default());
+        let call = Call { number, answered_below: 1, request, messages };
+        writer.put(&call, &Default::default()).unwrap();
+    }
     writer.flush().await.unwrap();
-    assert!(refusal_of(&broker, &bytes).await.contains("131,072"));
+    for number in [0, 1, 131_073] {
+        let answer = reader.read::<Answer>().await.unwrap().head;
+        assert_eq!((answer.number, answer.result), (number, Ok(Reply::Done)));
+    }
+    let refusal = reader.read::<Answer>().await.unwrap().head.result.unwrap_err();
+    assert!(refusal.message().contains("131,072"), "{refusal}");
 }
 
 #[tokio::test]

@@ -24,6 +24,8 @@ const DIAL_PATIENCE: Duration = Duration::from_secs(5);
 /// A byte that says whether the message is compressed, and its length.
 const PREFIX_BYTES: usize = 5;
 const GATHERED_BYTES: usize = 128 << 10;
+/// The calls that are made before the other side has said how many it takes at once.
+const FIRST_CALLS: usize = 100;
 const WINDOW_BYTES: u32 = 8 << 20;
 
 /// It dials at the first call, and again after the other side has closed it. A failure to dial is final.
@@ -98,6 +100,7 @@ impl Connection {
             self.dialler.dial().await.map_err(|error| Fault::unsent(error.message()))?;
         let ((pipe, mut gathered), mut settings) =
             (duplex(GATHERED_BYTES), h2::client::Builder::new());
+        settings.initial_max_send_streams(FIRST_CALLS);
         settings.initial_window_size(WINDOW_BYTES / 4).initial_connection_window_size(WINDOW_BYTES);
         let (sender, connection) = settings
             .enable_push(false)
