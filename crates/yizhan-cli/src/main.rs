@@ -24,11 +24,11 @@ use command::{
 };
 use yizhan::Client;
 
-/// A durable business message queue.
 /// Buffers are made on one thread and freed on another, at which the C libraries' allocators are slow.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// A durable business message queue.
 #[derive(Parser)]
 #[command(name = "yizhan", version)]
 struct Arguments {
