@@ -60,20 +60,8 @@ impl Java {
         let [] = self.hear("start", [])?;
         let meter = Meter::start(self.child.id(), Some(*pid));
         let [messages] = self.hear("stop", ["messages"])?;
-        let (elapsed, client, broker) = meter.stop(messages)?;
-        let [p50_us, p99_us, p999_us, max_us] = self.hear("ok", ["p50", "p99", "p999", "max"])?;
-        let (workload, rate) = (workload.to_string(), messages as f64 / elapsed.as_secs_f64());
-        Ok(Measurement {
-            workload,
-            messages,
-            rate,
-            p50_us,
-            p99_us,
-            p999_us,
-            max_us,
-            client,
-            broker,
-        })
+        let used = meter.stop(messages)?;
+        Ok(workload.measured(messages, used, self.hear("ok", ["p50", "p99", "p999", "max"])?))
     }
 
     /// Waits for the program's next line, and gives some of its figures.

@@ -73,7 +73,7 @@ pub fn output_of(command: &mut Command) -> Result<Vec<u8>> {
 pub fn start_up(yizhan: &Path, dir: &Path) -> Result<(Duration, f64)> {
     let start = Instant::now();
     let server = serve(yizhan, dir)?;
-    ensure!(client(yizhan, &server, &["send", "t", "hello"]).output()?.status.success());
+    output_of(&mut client(yizhan, &server, &["send", "t", "hello"]))?;
     let first_message = start.elapsed();
     std::thread::sleep(Duration::from_secs(2));
     Ok((first_message, server.memory_mib("VmRSS")?))

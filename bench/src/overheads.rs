@@ -12,7 +12,7 @@ use yizhan_workloads::{Measurement, Plan, Workload};
 
 use crate::{
     Arguments, PLAN, median,
-    ours::{bench, client, json_of, serve},
+    ours::{bench, client, json_of, output_of, serve},
 };
 
 /// Many short runs in turn say more than a few long ones, on a machine whose speed drifts.
@@ -61,7 +61,7 @@ fn measure(
 ) -> Result<f64> {
     let server = serve(yizhan, dir)?;
     // By its answer, the certificate has been made too.
-    ensure!(client(yizhan, &server, &["topic", "list"]).output()?.status.success());
+    output_of(&mut client(yizhan, &server, &["topic", "list"]))?;
     let address = format!("127.0.0.1:{}", server.port);
     let url = match variant {
         Variant::Key => {

@@ -2,12 +2,12 @@
 
 use std::{path::Path, process::Command, sync::Arc};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use redis::{Client, IntoConnectionInfo, Value, aio::MultiplexedConnection, io::tcp::TcpSettings};
 use tokio::task::JoinSet;
 use yizhan_workloads::{Measurement, Plan, Queue, Traffic, Workload};
 
-use crate::{block_on, process::Process};
+use crate::{block_on, ours::output_of, process::Process};
 
 const STREAM: &str = "s";
 const GROUP: &str = "g";
@@ -66,9 +66,8 @@ pub fn own_benchmark(dir: &Path, plan: Plan) -> Result<f64> {
     let mut command = Command::new(dir.join("peers/redis/bin/redis-benchmark"));
     command.args(["-h", "127.0.0.1", "-p", &server.port.to_string()]);
     command.args(["-c", "64", "-P", "16", "-n", "300000", "--csv"]);
-    let output = command.args(["XADD", STREAM, "*", "b", &"x".repeat(plan.body_bytes)]).output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let table = String::from_utf8(output.stdout)?;
+    command.args(["XADD", STREAM, "*", "b", &"x".repeat(plan.body_bytes)]);
+    let table = String::from_utf8(output_of(&mut command)?)?;
     let rate = table.lines().last().and_then(|row| row.split(',').nth(1));
     Ok(rate.context("redis-benchmark printed no rate")?.trim_matches('"').parse()?)
 }

@@ -129,21 +129,20 @@ impl Workload {
         if self.only_sends() {
             consume(DRAIN_WINDOW).await?;
         }
-        let [p50_us, p99_us, p999_us, max_us] =
-            traffic.verify().with_context(|| format!("in {self}"))?;
+        let latencies_us = traffic.verify().with_context(|| format!("in {self}"))?;
         let lead = if let Self::Paced(_) = self { traffic::LEAD } else { Duration::ZERO };
-        let rate = messages as f64 / elapsed.saturating_sub(lead).as_secs_f64();
-        Ok(Measurement {
-            workload: self.to_string(),
-            messages,
-            rate,
-            p50_us,
-            p99_us,
-            p999_us,
-            max_us,
-            client,
-            broker,
-        })
+        Ok(self.measured(messages, (elapsed.saturating_sub(lead), client, broker), latencies_us))
+    }
+
+    /// A run's figures, from what its [`Meter`] gave and its latencies, from the median to the longest.
+    pub fn measured(
+        self,
+        messages: u64,
+        (elapsed, client, broker): (Duration, Usage, Option<Usage>),
+        [p50_us, p99_us, p999_us, max_us]: [u64; 4],
+    ) -> Measurement {
+        let (workload, rate) = (self.to_string(), messages as f64 / elapsed.as_secs_f64());
+        Measurement { workload, messages, rate, p50_us, p99_us, p999_us, max_us, client, broker }
     }
 
     fn only_sends(self) -> bool {
