@@ -13,6 +13,8 @@ mod memory;
 
 use std::io;
 
+use bytes::Bytes;
+
 pub use file::FileDisk;
 pub use memory::MemoryDisk;
 
@@ -81,5 +83,11 @@ impl SectorBuffer {
         }
         let start = self.0.as_ptr().align_offset(SECTOR);
         &mut self.0[start..start + bytes]
+    }
+
+    /// The first of the bytes that it last gave.
+    pub fn freeze(self, bytes: usize) -> Bytes {
+        let start = self.0.as_ptr().align_offset(SECTOR);
+        Bytes::from(self.0).slice(start..start + bytes)
     }
 }

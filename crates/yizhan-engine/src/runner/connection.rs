@@ -144,19 +144,13 @@ impl Stream for Answers {
             && let Poll::Ready(room) = this.poll_room(cx)
             && let Some(response) = this.unread.pop_front()
         {
-            let recent = response
-                .backup
-                .is_none()
-                .then(|| this.shared.reader.fetch_recent(&response.extents));
-            match recent.flatten() {
-                Some(fetched) => {
-                    return Poll::Ready(Some(within(
-                        room,
-                        fill(&this.shared, response, Ok(fetched)),
-                    )));
-                }
-                None => this.read_from_disk(response, room),
+            this.shared.read_ahead(&response.extents);
+            if response.backup.is_none()
+                && let Some(fetched) = this.shared.reader.fetch_at_once(&response.extents)
+            {
+                return Poll::Ready(Some(within(room, fill(&this.shared, response, Ok(fetched)))));
             }
+            this.read_from_disk(response, room);
         }
         match this.reading.poll_next_unpin(cx) {
             Poll::Ready(Some(answer)) => Poll::Ready(answer.ok()),

@@ -58,7 +58,7 @@ impl From<Opening> for Options {
 pub struct Tuning {
     /// The size that segments grow to as the data does, which is at most 1 GiB.
     pub segment_bytes: u32,
-    /// How much of the log's end is served from memory.
+    /// How much of the log's end is served from memory, and how much is read ahead of backlogs.
     pub tail_bytes: usize,
     /// How much log there is between two checkpoints.
     pub checkpoint_bytes: u64,

@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     Clock, Durations, Vitals,
+    address::Extent,
     clock::Watcher,
     log::Mark,
     paged::Pager,
@@ -150,6 +151,15 @@ impl Shared {
         };
         let (free_bytes, stored_bytes, is_low) = self.reserve.standing().map_err(unreadable)?;
         Ok(Vitals { free_bytes, stored_bytes, is_low, is_full, syncs, timer_lateness })
+    }
+
+    /// Has the reader threads go on ahead, if these messages look like a step through a backlog.
+    pub fn read_ahead(&self, extents: &[Extent]) {
+        let synced = self.synced.lock().address;
+        for block in self.reader.plan_ahead(extents, synced) {
+            let shelf = self.reader.shelf.clone();
+            self.readers.run(move |_| block.load(&shelf));
+        }
     }
 
     pub fn is_stopped(&self) -> bool {

@@ -19,8 +19,8 @@ pub(super) fn hold(shared: &Arc<Shared>, trial: Trial) {
 /// silence. One that can't be read may be readable later, and must not then reach a group that does
 /// not want it. So the verdicts stop short of it, and its trial is asked for again.
 fn verdicts(shared: &Shared, trial: &Trial, buffer: &mut SectorBuffer) -> Vec<bool> {
-    let read = || shared.reader.fetch(&trial.extents, buffer);
-    let verdicts = match shared.reader.fetch_recent(&trial.extents).map_or_else(read, Ok) {
+    shared.read_ahead(&trial.extents);
+    let verdicts = match shared.reader.fetch(&trial.extents, buffer) {
         Ok(fetched) => {
             let mut messages = fetched.messages.iter();
             let verdict = |at| match fetched.damaged.get(&at) {

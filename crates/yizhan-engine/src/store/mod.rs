@@ -4,6 +4,7 @@
 //! other is removed only after it is durable. So a crash at any step leaves a whole directory, and
 //! a backup is a copy of some files.
 
+mod ahead;
 mod checkpoint;
 mod opening;
 mod pack;

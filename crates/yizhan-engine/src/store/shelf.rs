@@ -2,6 +2,7 @@
 
 use std::{collections::VecDeque, io, ops::Range, sync::Arc, thread, time::Duration};
 
+use bytes::Bytes;
 use minicbor::{Decode, Encode};
 use parking_lot::{Mutex, RwLock};
 
@@ -144,6 +145,17 @@ impl Shelf {
             extents = &extents[count..];
         }
         Ok(())
+    }
+
+    /// Whole sectors of the log as it was written, if their segment has not been packed and has any of them.
+    pub fn segment_bytes(&self, start: Address, size: usize) -> Option<Bytes> {
+        let (stored, file) = self.open_holder(Family::Messages, start.0).ok()??;
+        if stored.id.kind != Kind::Segment || file.size().ok()? <= start.offset() {
+            return None;
+        }
+        let mut buffer = SectorBuffer::default();
+        file.read_at(buffer.sectors(size), start.offset()).ok()?;
+        Some(buffer.freeze(size))
     }
 
     /// All the items of a pack.
