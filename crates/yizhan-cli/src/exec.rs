@@ -12,7 +12,8 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::{ChildStderr, Command},
 };
-use yizhan::{Delivery, limits};
+use yizhan::Delivery;
+use yizhan_core::limits;
 
 /// Something that the command left running can keep its standard error open for ever.
 const STDERR_PATIENCE: Duration = Duration::from_millis(200);

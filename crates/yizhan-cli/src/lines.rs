@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use bytes::{Bytes, BytesMut};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use tokio::sync::mpsc;
-use yizhan::limits;
+use yizhan_core::limits;
 
 const READ_BYTES: usize = 256 << 10;
 

@@ -3,7 +3,8 @@
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use yizhan::{RewindTo, Timestamp, notation::parse_duration};
+use yizhan::{RewindTo, Timestamp};
+use yizhan_core::notation::parse_duration;
 
 /// An RFC 3339 time, or a date and time with no offset, which is local.
 pub fn parse_time(text: &str) -> Result<Timestamp> {

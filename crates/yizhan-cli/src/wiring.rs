@@ -4,10 +4,8 @@ use std::{io, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use yizhan::{
-    notation::{Choice, show_duration, show_size},
-    wiring::{Action, ConsumerEntry, Files, Problem, Queue, Report, Wiring},
-};
+use yizhan::wiring::{Action, ConsumerEntry, Files, Problem, Queue, Report, Wiring};
+use yizhan_core::notation::{Choice, show_duration, show_size};
 
 use crate::output::{self, inert};
 

@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use yizhan::admin::Admin;
 use yizhan_engine::disk::FileDisk;
 
-use yizhan::notation::show_size;
+use yizhan_core::notation::show_size;
 
 use crate::output;
 

@@ -8,8 +8,8 @@ use tokio::time::{Instant, interval};
 use yizhan::{
     GroupName, TopicName,
     bridge::{Bridge, Options, Plan, Progress},
-    notation::show_duration,
 };
+use yizhan_core::notation::show_duration;
 
 use crate::{
     output::{self, inert},

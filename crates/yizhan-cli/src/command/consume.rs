@@ -11,9 +11,8 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::time::timeout;
-use yizhan::{
-    Acker, Client, Consumer, Delivery, Receiver, RewindTo, limits, notation::parse_duration,
-};
+use yizhan::{Acker, Client, Consumer, Delivery, Receiver, RewindTo};
+use yizhan_core::{limits, notation::parse_duration};
 
 use crate::{exec, output, signals::StopSignals, time::parse_place};
 

@@ -64,7 +64,7 @@ pub async fn run(command: Command, mq: &yizhan::Client, json: bool) -> Result<()
         Command::List(selector) | Command::Export(selector) => {
             let mut out = io::BufWriter::new(io::stdout());
             let listed = selector.each(admin, |letter| match json {
-                true => output::json_line(&mut out, &yizhan::json::Stored::from(&letter)),
+                true => output::json_line(&mut out, &yizhan_core::json::Stored::from(&letter)),
                 false => describe(&mut out, &letter),
             });
             listed.await.and(out.flush().map_err(Into::into))

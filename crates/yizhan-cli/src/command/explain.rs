@@ -35,11 +35,11 @@ pub async fn run(Arguments { id_or_key }: Arguments, mq: &Client, json: bool) ->
     let mut out = io::BufWriter::new(io::stdout());
     for explanation in &explanations {
         match json {
-            true => output::json_line(&mut out, &yizhan::json::Explained::from(explanation))?,
+            true => output::json_line(&mut out, &yizhan_core::json::Explained::from(explanation))?,
             false => describe(&mut out, explanation)?,
         }
     }
-    if explanations.len() == yizhan::limits::MESSAGES_EXPLAINED {
+    if explanations.len() == yizhan_core::limits::MESSAGES_EXPLAINED {
         output::note(format_args!("there may be more than these {}", explanations.len()));
     }
     Ok(out.flush()?)

@@ -11,8 +11,8 @@ use futures_util::TryStreamExt;
 use yizhan::{
     Filter, OnDead, OrderBy, RewindTo, TopicName,
     admin::{Admin, GroupChange, GroupReport, Ladder},
-    notation::{Choice, parse_ladder, parse_limit, show_duration},
 };
+use yizhan_core::notation::{Choice, parse_ladder, parse_limit, show_duration};
 
 use crate::{
     output::{self, inert},

@@ -10,8 +10,8 @@ use serde_json::json;
 use yizhan::{
     TopicName,
     admin::{KeyName, KeyReport, Pattern, Right, Rights, Secret},
-    notation::Choice,
 };
+use yizhan_core::notation::Choice;
 use yizhan_core::operation::{KeyCall, Reply};
 use yizhan_engine::{Engine, disk::FileDisk};
 use yizhan_server::Keys;

@@ -11,8 +11,8 @@ use tokio::time::{sleep, timeout};
 use yizhan::{
     Client,
     database::{Backlog, Database, Outbox, Relay},
-    notation::show_duration,
 };
+use yizhan_core::notation::show_duration;
 
 use super::Shared;
 use crate::{

@@ -10,7 +10,8 @@ use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, stream};
 use serde_json::{Map, Value, json};
 use xxhash_rust::xxh3::xxh3_128;
-use yizhan::{Capability, Client, Message, TopicName, json::Outgoing};
+use yizhan::{Capability, Client, Message, TopicName};
+use yizhan_core::json::Outgoing;
 
 use crate::{lines, output, prompt::Consent};
 

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, bail, ensure};
 use futures_util::future::join_all;
-use yizhan::{Client, Delivery, HandlerError, Listener, Outcome, limits};
+use yizhan::{Client, Delivery, HandlerError, Listener, Outcome};
+use yizhan_core::limits;
 
 use crate::{
     exec,

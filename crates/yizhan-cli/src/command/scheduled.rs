@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::{TryStreamExt, future::ready};
 use serde_json::json;
-use yizhan::{Client, Due, MessageId, Timestamp, Which, notation::parse_duration};
+use yizhan::{Client, Due, MessageId, Timestamp, Which};
+use yizhan_core::notation::parse_duration;
 
 use crate::{output, prompt::Consent, time::parse_time};
 

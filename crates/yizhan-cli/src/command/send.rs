@@ -10,7 +10,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::{StreamExt, stream::FuturesOrdered};
 use serde_json::json;
 use tokio::io::{AsyncWriteExt, Stdout};
-use yizhan::{Client, Due, Message, MessageId, TopicName, limits};
+use yizhan::{Client, Due, Message, MessageId, TopicName};
+use yizhan_core::limits;
 
 use super::scheduled::When;
 use crate::{lines, output};

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, builder::BoolishValueParser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Deserialize;
-use yizhan::{limits::FRAME, notation::parse_size};
+use yizhan_core::{limits::FRAME, notation::parse_size};
 use yizhan_engine::{Engine, Opening, disk::FileDisk};
 use yizhan_server::{Access, Identity, Limits, Server};
 

@@ -10,11 +10,8 @@ use std::{
 use anyhow::Result;
 use futures_util::TryStreamExt;
 use serde::Serialize;
-use yizhan::{
-    GroupName, Timestamp, TopicName,
-    admin::Admin,
-    notation::{parse_duration, show_duration},
-};
+use yizhan::{GroupName, Timestamp, TopicName, admin::Admin};
+use yizhan_core::notation::{parse_duration, show_duration};
 
 use crate::{output, signals::StopSignals};
 

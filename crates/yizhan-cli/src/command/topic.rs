@@ -7,10 +7,8 @@ use std::{
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt};
-use yizhan::{
-    admin::{Admin, Sequence, TopicChange, TopicReport},
-    notation::{parse_duration, parse_limit, parse_size, show_duration, show_size},
-};
+use yizhan::admin::{Admin, Sequence, TopicChange, TopicReport};
+use yizhan_core::notation::{parse_duration, parse_limit, parse_size, show_duration, show_size};
 
 use crate::{output, prompt::Consent};
 
@@ -117,7 +115,7 @@ async fn peek(admin: &Admin, topic: &str, from: Sequence, max: usize, json: bool
     let mut messages = admin.peek(topic, from).take(max);
     while let Some(stored) = messages.try_next().await? {
         match &stored.message {
-            _ if json => output::json_line(&mut out, &yizhan::json::Stored::from(&stored))?,
+            _ if json => output::json_line(&mut out, &yizhan_core::json::Stored::from(&stored))?,
             Some(message) => output::body_line(&mut out, message.body())?,
             None => output::note(format_args!("message {} is damaged", stored.position.sequence)),
         }

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, ensure};
 use yizhan_engine::disk::FileDisk;
 
-use yizhan::notation::show_size;
+use yizhan_core::notation::show_size;
 
 use crate::output;
 

@@ -58,7 +58,7 @@ pub async fn print_unreleased(
     let mut out = io::BufWriter::new(io::stdout());
     while let Some(waiting) = list.try_next().await? {
         if json {
-            json_line(&mut out, &yizhan::json::Unreleased::from(&waiting))?;
+            json_line(&mut out, &yizhan_core::json::Unreleased::from(&waiting))?;
             continue;
         }
         describe_message(&mut out, waiting.message.as_ref(), &waiting.topic, waiting.stored_at)?;

@@ -18,7 +18,8 @@ use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, Command},
 };
-use yizhan::{Client, ErrorKind, notation::parse_duration};
+use yizhan::{Client, ErrorKind};
+use yizhan_core::notation::parse_duration;
 use yizhan_workloads::{Measurement, Plan, Workload};
 
 use self::{case::Case, lateness::Probe};
@@ -76,7 +77,7 @@ struct Row {
 
 pub async fn run(arguments: Arguments, shared: &Shared) -> Result<()> {
     let Arguments { workloads, backend, body_bytes, .. } = &arguments;
-    yizhan::limits::BODY.check(*body_bytes)?;
+    yizhan_core::limits::BODY.check(*body_bytes)?;
     let standard = Workload::STANDARD.map(Case::Plain);
     let workloads = if workloads.is_empty() { &standard[..] } else { workloads };
     let backends = match (*backend, &shared.url) {
