@@ -10,6 +10,8 @@ use minicbor::{Decode, Encode};
 
 use crate::{Result, limits};
 
+const END_OF_9999: Duration = Duration::from_secs(253_402_300_799);
+
 /// A wall-clock time, to the microsecond. It prints as RFC 3339, in UTC.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 #[cbor(transparent)]
@@ -24,6 +26,18 @@ impl Timestamp {
     /// Microseconds since the Unix epoch.
     pub const fn as_micros(self) -> u64 {
         self.0
+    }
+
+    /// The time that many milliseconds after the Unix epoch, or the last that there is.
+    #[doc(hidden)]
+    pub const fn from_millis(millis: u64) -> Self {
+        Self(millis.saturating_mul(1000))
+    }
+
+    /// Whole milliseconds since the Unix epoch. It rounds down, so it is not for a due time.
+    #[doc(hidden)]
+    pub const fn as_millis(self) -> u64 {
+        self.0 / 1000
     }
 
     /// How long after `earlier` this is, or zero.
@@ -70,9 +84,11 @@ impl From<SystemTime> for Timestamp {
     }
 }
 
+/// A time that the system can't hold becomes the end of the year 9999.
 impl From<Timestamp> for SystemTime {
     fn from(time: Timestamp) -> Self {
-        UNIX_EPOCH + Duration::from_micros(time.0)
+        let exact = UNIX_EPOCH.checked_add(Duration::from_micros(time.0));
+        exact.unwrap_or_else(|| UNIX_EPOCH + END_OF_9999)
     }
 }
 

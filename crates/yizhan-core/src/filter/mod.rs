@@ -47,6 +47,12 @@ impl Filter {
         })
     }
 
+    /// A SQL92 condition, or else a filter on tags.
+    #[doc(hidden)]
+    pub fn of(text: &str, is_sql: bool) -> Result<Self> {
+        if is_sql { Self::sql(text) } else { text.parse() }
+    }
+
     /// The condition as it was written, or the tags, sorted and with no spaces around them.
     pub fn as_str(&self) -> &str {
         &self.text
