@@ -138,7 +138,12 @@ fn parse() -> Arguments {
             .error(ErrorKind::ArgumentConflict, "serve takes --listen, not --url or --json")
             .exit();
     }
-    Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    let mut arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    // YIZHAN_URL usually names a broker that is in service, which must not be loaded by accident.
+    if matches!(arguments.command, Command::Bench(_)) && !given("url") {
+        arguments.shared.url = None;
+    }
+    arguments
 }
 
 fn run(command: Command, shared: &Shared) -> Result<()> {

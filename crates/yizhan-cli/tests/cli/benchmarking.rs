@@ -52,9 +52,20 @@ fn bench_measures_order_keys_and_delays_too() {
 fn bench_can_use_a_running_server_and_removes_its_topic_there() {
     let server = Server::start();
     let line = format!(
-        "bench --workload drain --backlog 100 --json --dir {}",
+        "bench --workload drain --backlog 100 --json --url {} --dir {}",
+        server.url(),
         server.data.path().display()
     );
     assert_eq!(server.run(&line).json()[0]["messages"], 100);
     assert_eq!(server.run("topic list --json").text(), "");
+}
+
+#[test]
+fn bench_takes_neither_its_broker_nor_its_servers_settings_from_the_environment() {
+    let (server, directory) = (Server::start(), tempfile::tempdir().unwrap());
+    let mut bench = server.command(&["bench", "--workload=drain", "--backlog=100", "--json"]);
+    bench.env("YIZHAN_LOG_LEVEL", "warn").env("YIZHAN_REQUIRE_TLS", "true").current_dir(&directory);
+    let rows = run(bench, b"").json();
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| &row["backend"])), ["embedded", "tcp"]);
+    server.run("bench --topic t").fails(1, "needs --url");
 }

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::OptionFuture;
 use serde::Serialize;
 use tokio::{
@@ -78,6 +78,10 @@ struct Row {
 pub async fn run(arguments: Arguments, shared: &Shared) -> Result<()> {
     let Arguments { workloads, backend, body_bytes, .. } = &arguments;
     yizhan_core::limits::BODY.check(*body_bytes)?;
+    ensure!(
+        arguments.topic.is_none() || shared.url.is_some(),
+        "--topic needs --url, since bench does not read YIZHAN_URL"
+    );
     let standard = Workload::STANDARD.map(Case::Plain);
     let workloads = if workloads.is_empty() { &standard[..] } else { workloads };
     let backends = match (*backend, &shared.url) {
@@ -172,6 +176,12 @@ async fn remove(mq: &Client, name: &str) -> yizhan::Result<()> {
 async fn start_server(data: &Path) -> Result<(String, Child)> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["serve", "--listen", "127.0.0.1:0", "--data-dir"]).arg(data);
+    // The person's settings are for another server, and could even silence the line awaited here.
+    for (name, _) in std::env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"YIZHAN_") {
+            command.env_remove(name);
+        }
+    }
     let mut child = command.stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
     let mut log = BufReader::new(child.stderr.take().context("the server has no log")?).lines();
     let line = log.next_line().await?.unwrap_or_default();
