@@ -7,7 +7,10 @@ use std::{
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt};
-use yizhan::admin::{Admin, Sequence, TopicChange, TopicReport};
+use yizhan::{
+    ErrorKind,
+    admin::{Admin, Sequence, TopicChange, TopicReport},
+};
 use yizhan_core::notation::{parse_duration, parse_limit, parse_size, show_duration, show_size};
 
 use crate::{output, prompt::Consent};
@@ -74,7 +77,19 @@ pub async fn run(command: Command, admin: &Admin, json: bool) -> Result<()> {
         Command::List => print(admin.topics().try_collect().await?, json),
         Command::Show { topic } => print(vec![admin.topic(&topic).await?], json),
         Command::Peek { topic, from, max } => peek(admin, &topic, Sequence(from), max, json).await,
-        Command::Create(settings) => set(admin, settings, json).await,
+        Command::Create(settings) => match admin.topic(&settings.topic).await {
+            Ok(topic) => {
+                output::note(format_args!(
+                    "{} exists already, and is left as it is; `yizhan topic set` changes it",
+                    topic.name
+                ));
+                print(vec![topic], json)
+            }
+            Err(missing) if missing.kind() == ErrorKind::NotFound => {
+                set(admin, settings, json).await
+            }
+            Err(error) => Err(error.into()),
+        },
         Command::Set(settings) => {
             admin.topic(&settings.topic).await?;
             set(admin, settings, json).await

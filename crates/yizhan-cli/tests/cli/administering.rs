@@ -138,3 +138,12 @@ fn wrong_usage_exits_with_2() {
         server.run(line).fails(2, cause);
     }
 }
+
+#[test]
+fn creating_a_topic_that_exists_changes_nothing() {
+    let server = Server::start();
+    server.run("send t a").text();
+    let again = server.run("topic create t --max-age 1h --json");
+    assert!(again.stderr.contains("exists already"), "{again:?}");
+    assert!(again.json()[0]["max_age_ms"].is_null());
+}
