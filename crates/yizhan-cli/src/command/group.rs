@@ -242,7 +242,7 @@ fn print_details(group: GroupReport) -> io::Result<()> {
                 )?;
             }
             if let Some(hindrance) = &member.hindrance {
-                write!(out, ": {hindrance}")?;
+                write!(out, ": {}", inert(hindrance))?;
             }
             writeln!(out)?;
         }

@@ -48,9 +48,9 @@ pub fn print_line(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
 }
 
-/// Says something to the person, on standard error.
+/// Says something to the person, on standard error. A refusal can quote another client, so it is escaped.
 pub fn note(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{text}");
+    let _ = writeln!(io::stderr(), "{}", inert_lines(&text.to_string()));
 }
 
 /// Other people's text on one line, with nothing in it that a terminal would obey.
@@ -62,14 +62,21 @@ pub fn inert(text: &str) -> String {
     safe
 }
 
+/// The same, but with its tabs and the ends of its lines.
+fn inert_lines(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for piece in text.split_inclusive(['\n', '\t']) {
+        let content = piece.trim_end_matches(['\n', '\t']);
+        safe.extend([inert(content).as_str(), &piece[content.len()..]]);
+    }
+    safe
+}
+
 /// Appends a body and a newline. On a terminal it is escaped, but for its tabs and the ends of its lines.
 pub fn body_line(out: &mut impl Write, body: &[u8]) -> io::Result<()> {
     static IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
     if *IS_TERMINAL {
-        for piece in String::from_utf8_lossy(body).split_inclusive(['\n', '\t']) {
-            let text = piece.trim_end_matches(['\n', '\t']);
-            write!(out, "{}{}", inert(text), &piece[text.len()..])?;
-        }
+        out.write_all(inert_lines(&String::from_utf8_lossy(body)).as_bytes())?;
     } else {
         out.write_all(body)?;
     }

@@ -1,8 +1,17 @@
 //! `topic`, `group` and `dead`.
 
-use serde_json::json;
+use std::time::Duration;
 
-use crate::server::{Server, run};
+use serde_json::json;
+use yizhan_core::{
+    MemberId,
+    operation::{Join, Request},
+};
+
+use crate::{
+    callers::Native,
+    server::{Server, run},
+};
 
 /// A server whose group `g` has the dead letters a, b and c, each with its body as its error.
 fn with_dead_letters() -> (Server, Vec<String>) {
@@ -146,4 +155,17 @@ fn creating_a_topic_that_exists_changes_nothing() {
     let again = server.run("topic create t --max-age 1h --json");
     assert!(again.stderr.contains("exists already"), "{again:?}");
     assert!(again.json()[0]["max_age_ms"].is_null());
+}
+
+#[test]
+fn what_a_member_says_of_itself_is_shown_as_text_only() {
+    let server = Server::start();
+    let mut member = Native::to(&server.address, None).unwrap();
+    let (name, group) = ("m".parse().unwrap(), "g".parse().unwrap());
+    let topics = vec![("t".parse().unwrap(), None)];
+    let join = Join::new(MemberId([1; 16]), name, group, topics, Duration::from_secs(60));
+    member.call(1, Request::Join(Box::new(Join { fault: Some("\x1b[2J".into()), ..join })), &[]);
+    member.answer().unwrap().unwrap();
+    let shown = server.run("group show g").text();
+    assert!(shown.contains("\\u{1b}[2J") && !shown.contains('\x1b'), "{shown:?}");
 }
