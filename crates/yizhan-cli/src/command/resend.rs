@@ -42,11 +42,19 @@ pub async fn run(
     // All are read first, so that a mistake in the file sends nothing.
     let objects =
         serde_json::Deserializer::from_reader(BufReader::new(lines::decoded(input))).into_iter();
-    let letters = objects.zip(1..).map(|(object, number)| {
-        let letter = || convert(object?, topic.as_ref(), mq.can(Capability::Deduplication));
-        letter().with_context(|| format!("in message {number} of {}", file.display()))
-    });
-    let letters = letters.collect::<Result<Vec<_>>>()?;
+    let mut letters = Vec::new();
+    for (object, number) in objects.zip(1..) {
+        let place = || format!("in message {number} of {}", file.display());
+        let object = object.with_context(place)?;
+        if has_lost_its_body(&object) {
+            output::note(format_args!(
+                "message {number} is damaged and has no body, so it is skipped"
+            ));
+        } else {
+            let letter = convert(object, topic.as_ref(), mq.can(Capability::Deduplication));
+            letters.push((letter.with_context(place)?, number));
+        }
+    }
     let total = letters.len();
     if total > 0 {
         consent.ask(format_args!(
@@ -56,9 +64,8 @@ pub async fn run(
     let (mut out, progress, mut failures) =
         (io::BufWriter::new(io::stdout()), output::progress("sent"), 0);
     let mut results = stream::iter(letters)
-        .map(|(topic, message)| mq.send(topic, message))
-        .buffered(AT_ONCE)
-        .zip(stream::iter(1..));
+        .map(|((topic, message), number)| async move { (mq.send(topic, message).await, number) })
+        .buffered(AT_ONCE);
     while let Some((result, number)) = results.next().await {
         failures += usize::from(result.is_err());
         progress.inc(1);
@@ -76,6 +83,12 @@ pub async fn run(
     out.flush()?;
     ensure!(failures == 0, "{failures} of {total} were not sent");
     Ok(())
+}
+
+/// Whether it was exported as damaged, and nobody has given it a body since.
+fn has_lost_its_body(object: &Map<String, Value>) -> bool {
+    object.get("damaged") == Some(&Value::Bool(true))
+        && ["body", "body_base64"].iter().all(|name| object.get(*name).is_none_or(Value::is_null))
 }
 
 fn convert(

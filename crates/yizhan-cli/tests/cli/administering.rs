@@ -169,3 +169,14 @@ fn what_a_member_says_of_itself_is_shown_as_text_only() {
     let shown = server.run("group show g").text();
     assert!(shown.contains("\\u{1b}[2J") && !shown.contains('\x1b'), "{shown:?}");
 }
+
+#[test]
+fn a_resend_skips_a_damaged_letter_unless_it_has_been_mended() {
+    let server = Server::start();
+    let file =
+        br#"{"topic": "t", "damaged": true} {"topic": "t", "damaged": true, "body": "mended"}"#;
+    let resent = server.pipe("dead resend - --yes", file);
+    assert!(resent.stderr.contains("message 1 is damaged"), "{resent:?}");
+    assert_eq!(resent.text().lines().count(), 1);
+    assert_eq!(server.run("topic peek t").text(), "mended\n");
+}
