@@ -107,6 +107,14 @@ impl Claim {
         bytes == 0 || self.budget.used() <= self.budget.most
     }
 
+    /// The same, for bytes that are in memory already, and so can't wait for room.
+    pub fn hold_or_refuse(&mut self, bytes: usize) -> Result<()> {
+        if self.hold(bytes) {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Unavailable, "the server is short of memory; try again"))
+    }
+
     /// A frame has arrived whole, or all output has been taken.
     pub fn advance(&mut self) {
         self.waited = Duration::ZERO;

@@ -305,3 +305,27 @@ async fn topics_and_groups_are_made_only_up_to_their_limits() {
     admin.delete_topic("0-1").await.unwrap();
     mq.send("more", Message::default()).await.unwrap();
 }
+
+#[test]
+fn a_batch_is_held_to_its_limit_at_the_size_that_is_stored() {
+    let server = Server::start();
+    let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
+    packer.write_all(&vec![0; 4 << 20]).unwrap();
+    let parcel = grpc::Parcel {
+        topic: Some(grpc::Resource { name: "t".into(), ..grpc::Resource::default() }),
+        head: Some(grpc::Head { id: "1".into(), encoding: 2, ..grpc::Head::default() }),
+        body: packer.finish().unwrap().into(),
+        ..grpc::Parcel::default()
+    };
+    let send =
+        grpc::SendMessage { messages: vec![parcel.encode_to_vec().into(); 5] }.encode_to_vec();
+    let status = callers::grpc(&server.address, None, "SendMessage", &send, send.len()).unwrap();
+    assert!(status.text.contains("16 MiB"), "{}", status.text);
+
+    // They fit in a frame, until each has an id and a note of its sender.
+    let item = [&[0; 16][..], &230_u32.to_be_bytes(), &[0; 230 + 2]].concat();
+    let send = Packet::request(code::SEND_BATCH, 1).with("a", "p").with("b", "t");
+    let refusal = Remoting::to(&server.address).ask(send.with_body(item.repeat(65_536)));
+    assert!(refusal.remark.is_some_and(|remark| remark.contains("16 MiB")));
+    assert_eq!(server.run("topic list --json").text(), "");
+}

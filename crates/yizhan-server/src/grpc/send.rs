@@ -14,12 +14,12 @@ use yizhan_wire::{
 };
 
 use super::{Asker, Result, telemetry::producers_of};
-use crate::flow::UNANSWERED_BYTES;
 
 impl Asker {
     /// Stores all of a request's messages, or none.
     pub(super) async fn send(self, SendMessage { messages }: SendMessage) -> Result<Sent> {
         limits::REQUEST_ITEMS.check(messages.len())?;
+        let received_bytes: usize = messages.iter().map(|bytes| bytes.len()).sum();
         let messages = messages
             .into_iter()
             .map(|bytes| Parcel::decode(bytes).map_err(|cause| Error::invalid(cause.to_string())));
@@ -37,15 +37,11 @@ impl Asker {
                     "a request's messages differ in their topic or kind; send them apart",
                 )
                 .into());
-            } else if batch.size() > UNANSWERED_BYTES {
-                return Err(Error::invalid(
-                    "the messages are too large once decompressed; send fewer at once",
-                )
-                .into());
             }
             let is_delayed = own.is_some_and(|own| own.due.is_some());
             let (id, message) = parcel.convert(self.caller.address)?;
             batch.push(id, &message)?;
+            limits::ATOMIC_BATCH.check(batch.size())?;
             let id_if = |holds: bool| if holds { id.to_string() } else { String::new() };
             let (transaction, recall_handle) = (id_if(is_half), id_if(is_delayed));
             entries.push(SentEntry {
@@ -55,6 +51,9 @@ impl Asker {
                 recall_handle,
             });
         }
+        // The request's own claim has only its size as it came, which may be compressed.
+        let mut claim = self.caller.station.budget.claim();
+        claim.hold_or_refuse(batch.size().saturating_sub(received_bytes))?;
         let manner = if is_half {
             self.await_checks(resource.unwrap_or_default())?;
             let after =

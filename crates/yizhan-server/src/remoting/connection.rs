@@ -307,12 +307,7 @@ impl Peer {
     pub fn in_budget(&self, body: &[u8]) -> Result<Bytes> {
         limits::BODY.check(body.len())?;
         let mut claim = self.claim.sibling();
-        if !claim.hold(flow::ALLOWANCE_BYTES + body.len()) {
-            return Err(Error::new(
-                ErrorKind::Unavailable,
-                "the server is short of memory; try again",
-            ));
-        }
+        claim.hold_or_refuse(flow::ALLOWANCE_BYTES + body.len())?;
         Ok(keeping(body.to_vec().into(), claim))
     }
 

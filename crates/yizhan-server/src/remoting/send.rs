@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use base64::{Engine, prelude::BASE64_URL_SAFE};
 use yizhan_core::{
     Batch, BatchBuilder, ClientName, Error, ErrorKind, GroupName, MessageId, Result, Timestamp,
-    TopicChange, TopicName,
+    TopicChange, TopicName, limits,
     operation::{
         CheckBack, Command, Manner, Placed, Placing, QueueCall, Reply, Request, Returned, SendBack,
         Sending, Source, Which,
@@ -128,6 +128,7 @@ impl Peer {
             self.next_id = self.next_id.wrapping_add(1);
             batch.push(id.unwrap_or_else(|| MessageId::from_number(self.next_id)), &message)?;
         }
+        limits::ATOMIC_BATCH.check(batch.size())?;
         Ok(batch.finish())
     }
 
@@ -165,10 +166,10 @@ impl Peer {
 
     fn limit_traces(&mut self, topic: &TopicName) {
         if self.trace_topics.insert(topic.clone()) {
-            let limits = TopicChange::for_traces();
+            let change = TopicChange::for_traces();
             self.start(Outcome::confirm(Request::Command(Command::LimitTopic(
                 topic.clone(),
-                limits,
+                change,
             ))));
         }
     }

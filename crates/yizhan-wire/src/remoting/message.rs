@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, time::Duration};
 
 use bytes::{Buf, Bytes};
-use yizhan_core::{Error, Message, MessageId, Result, Timestamp};
+use yizhan_core::{Error, ErrorKind, Message, MessageId, Result, Timestamp};
 
 use crate::rocketmq::{
     BORN, ORIGIN, ORIGIN_PROPERTY, is_left_by_broker, not_packed, origin_in, unpack,
@@ -29,6 +29,10 @@ const SPENT: [&str; 11] = [
 ];
 
 const COMPRESSED: i32 = 1;
+
+/// Messages in a batch. The response's header lists them all, and the 4 MiB that a stock client allows
+/// a batch hold fewer.
+const BATCH_ITEMS: usize = 65_536;
 
 /// The note that keeps a message's flag.
 pub(super) const FLAG: &str = "%flag";
@@ -115,10 +119,16 @@ impl<'a> Incoming<'a> {
         };
         let mut rest = &body[..];
         let items = std::iter::from_fn(|| (!rest.is_empty()).then(|| item(&mut rest)))
-            .collect::<Option<Vec<_>>>();
-        items
+            .take(BATCH_ITEMS + 1)
+            .collect::<Option<Vec<_>>>()
             .filter(|items| !items.is_empty())
-            .ok_or_else(|| Error::invalid("the batch is empty or malformed"))
+            .ok_or_else(|| Error::invalid("the batch is empty or malformed"))?;
+        if items.len() > BATCH_ITEMS {
+            let message =
+                "the batch has too many messages, and the limit is 65,536; send fewer at once";
+            return Err(Error::new(ErrorKind::LimitExceeded, message));
+        }
+        Ok(items)
     }
 
     /// Its id if it has one, and the message. `born` is kept for RocketMQ's readers.
@@ -207,7 +217,7 @@ fn decompress(codec: i32, packed: &[u8]) -> Result<Bytes> {
 mod tests {
     use std::io::Write;
 
-    use yizhan_core::{BatchBuilder, Due, ErrorKind, limits};
+    use yizhan_core::{BatchBuilder, Due, limits};
 
     use super::*;
 
@@ -240,6 +250,16 @@ mod tests {
             [None, at(5000), at(4000), after(3), after(2000), after(7_200_000)]
         );
         assert_eq!(due(&[("DELAY", "0"), ("TIMER_DELAY_MS", "3")]), after(3));
+    }
+
+    #[test]
+    fn a_batch_of_too_many_messages_is_refused() {
+        const EMPTY_ITEM_BYTES: usize = 22;
+        let counts = [BATCH_ITEMS, BATCH_ITEMS + 1].map(|count| {
+            let body = Bytes::from(vec![0; count * EMPTY_ITEM_BYTES]);
+            Incoming::batch(&body).map(|items| items.len()).map_err(|error| error.kind())
+        });
+        assert_eq!(counts, [Ok(BATCH_ITEMS), Err(ErrorKind::LimitExceeded)]);
     }
 
     #[test]
