@@ -2,7 +2,13 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, time::Duration};
 
-use hyper::client::conn::http2::{SendRequest, handshake};
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::{
+    body::{Frame, Incoming},
+    client::conn::http2::{SendRequest, handshake},
+};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::TcpStream;
 use tonic::{body::Body, client::Grpc};
@@ -88,6 +94,24 @@ impl Caller {
     async fn receive(&self, asked: ReceiveMessage) -> Vec<Head> {
         let items = self.call::<Received>("ReceiveMessage", asked).await;
         items.into_iter().filter_map(|item| item.message?.head).collect()
+    }
+
+    /// Starts a `Telemetry` stream with some bytes, and leaves it open.
+    async fn open_stream(&self, start: Bytes) -> Incoming {
+        let frames =
+            stream::iter([tonic::Result::<_>::Ok(Frame::data(start))]).chain(stream::pending());
+        let request = hyper::Request::post(format!("http://localhost{SERVICE}/Telemetry"))
+            .header("x-mq-client-id", self.id)
+            .body(Body::new(StreamBody::new(frames)));
+        self.connection.clone().send_request(request.unwrap()).await.unwrap().into_body()
+    }
+
+    async fn bytes_in_flight(&self) -> usize {
+        let request = hyper::Request::get("http://localhost/metrics").body(Body::empty()).unwrap();
+        let response = self.connection.clone().send_request(request).await.unwrap();
+        let page = response.into_body().collect().await.unwrap().to_bytes();
+        let mut lines = str::from_utf8(&page).unwrap().lines();
+        lines.find_map(|line| line.strip_prefix("yizhan_in_flight_bytes ")?.parse().ok()).unwrap()
     }
 
     async fn ids(&self, asked: ReceiveMessage) -> Vec<String> {
@@ -202,4 +226,31 @@ async fn a_client_whose_stream_breaks_still_holds_its_messages() {
     caller.receive(poll(9, "same")).await;
     caller.call::<Notice>("Telemetry", Notice::default()).await;
     assert_eq!(caller.ids(poll(0, "same")).await, ["a.1"]);
+}
+
+#[tokio::test]
+async fn a_notice_that_is_half_sent_counts_against_the_budget() {
+    let caller = Caller::to_new_server().await;
+    let half = Bytes::from([&[0][..], &(1_u32 << 20).to_be_bytes(), &vec![0; 1 << 19]].concat());
+    let _open = caller.open_stream(half).await;
+    let counted = async { while caller.bytes_in_flight().await < 1 << 18 {} };
+    tokio::time::timeout(Duration::from_secs(30), counted).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_producer_at_its_limit_of_topics_can_go_on_with_those() {
+    let caller = Caller::to_new_server().await;
+    let topics = (0..4096).filter_map(|number| named(&format!("t{number}"))).collect();
+    let publishing = Some(Publishing { topics, ..Publishing::default() });
+    let settings = Some(Settings { publishing, ..Settings::default() });
+    let notice = prost::Message::encode_to_vec(&Notice { settings, ..Notice::default() });
+    let whole = Bytes::from([&[0][..], &(notice.len() as u32).to_be_bytes(), &notice].concat());
+    let mut open = caller.open_stream(whole).await;
+    open.frame().await.unwrap().unwrap();
+
+    for (topic, expected) in [("t0", code::OK), ("another", code::TOO_LARGE), ("t1", code::OK)] {
+        let mut half = parcel(topic, topic);
+        half.head.as_mut().unwrap().kind = kind::TRANSACTION;
+        assert_eq!(caller.send(vec![half]).await.code, expected, "{topic}");
+    }
 }

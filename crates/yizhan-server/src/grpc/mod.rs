@@ -1,6 +1,7 @@
 //! RocketMQ 5's gRPC service, as the proxy and the one broker behind it.
 
 mod client;
+mod notices;
 mod receive;
 mod routes;
 mod send;
@@ -10,6 +11,7 @@ use std::{any::TypeId, sync::Arc};
 
 use axum::{
     Extension, Router,
+    body::Body,
     extract::{Path, Request},
     http::HeaderMap,
     response::{IntoResponse, Response},
@@ -18,10 +20,11 @@ use axum::{
 use client::Client;
 pub(crate) use client::Clients;
 use futures_util::{FutureExt, Stream, StreamExt, stream};
+use notices::Notices;
 use tonic::{Streaming, server::Grpc};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
-use yizhan_core::{Error, ErrorKind, GroupName, TopicName};
+use yizhan_core::{Error, ErrorKind, GroupName, TopicName, limits};
 use yizhan_wire::{
     grpc::{self, Bare, Done, Received, Resource, SERVICE, SendMessage, Status, code},
     rocketmq::Names,
@@ -30,8 +33,7 @@ use yizhan_wire::{
 
 use crate::{http::body, station::Caller};
 
-/// The most bytes in a send, as for a frame of the other protocols.
-const LARGEST_SEND: usize = 16 << 20;
+const LARGEST_SEND: usize = limits::FRAME.max;
 const LENGTH_BYTES: usize = 5;
 const LARGEST_OTHER: usize = 1 << 20;
 
@@ -87,12 +89,7 @@ async fn dispatch(method: String, request: Request, asker: Result<Asker>) -> Res
         "QueryAssignment" => unary(request, asker, Asker::assign).await,
         "Heartbeat" => unary(request, asker, async |_, _: Bare| Ok(Done::default())).await,
         "NotifyClientTermination" => unary(request, asker, Asker::terminate).await,
-        "Telemetry" => {
-            let start = service_fn(|said: tonic::Request<Streaming<_>>| {
-                std::future::ready(Ok(streamed(asker.clone().converse(said.into_inner()))))
-            });
-            codec().streaming(start, request).await.into_response()
-        }
+        "Telemetry" => converse(request, asker).await,
         _ => {
             let status =
                 Status::new(code::NOT_IMPLEMENTED, format_args!("{method} is not supported"));
@@ -137,6 +134,16 @@ async fn receive(request: Request, asker: Asker) -> Response {
         })
     });
     codec().server_streaming(call, request).await.into_response()
+}
+
+async fn converse(request: Request, asker: Asker) -> Response {
+    let (head, body) = request.into_parts();
+    let said = Notices::new(body, asker.caller.station.budget.claim());
+    let mut told = Some(asker.converse(said));
+    let start = service_fn(move |_: tonic::Request<Streaming<Bare>>| {
+        std::future::ready(Ok(streamed(stream::iter(told.take()).flatten())))
+    });
+    codec().streaming(start, Request::from_parts(head, Body::empty())).await.into_response()
 }
 
 /// It suits any method, since all that they give has the status as its first field.

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use futures_util::{Stream, stream};
 use tokio::{sync::mpsc, time::timeout};
-use tonic::Streaming;
 use yizhan_core::{
     GroupName, RetryPolicy, TopicName, limits,
     operation::{Reply, Request},
@@ -15,13 +14,14 @@ use yizhan_wire::grpc::{
 
 use super::{
     Asker, Refusal, Result,
+    notices::Notices,
     receive::{FAILED, filter_of},
 };
 
 const CHECKS_AT_ONCE: u32 = 32;
 const CHECK_POLL: Duration = Duration::from_secs(600);
 const UNREAD_NOTICES: usize = 4;
-/// A client that leaves its stream unread for this long is asked again later.
+/// How long a client may leave its stream unread. A check is then put off, and an answer ends the stream.
 const READING_PATIENCE: Duration = Duration::from_secs(10);
 const BATCH: i32 = 32;
 const WAIT: Duration = Duration::from_secs(20);
@@ -34,12 +34,12 @@ pub(super) fn producers_of(topic: &TopicName) -> GroupName {
 
 impl Asker {
     /// The client lasts no longer than its latest stream.
-    pub(super) fn converse(self, mut said: Streaming<Notice>) -> impl Stream<Item = Notice> {
+    pub(super) fn converse(self, mut said: Notices) -> impl Stream<Item = Notice> {
         let (notices, mut told) = mpsc::channel(UNREAD_NOTICES);
         self.client.state.lock().notices = Some(notices.clone());
         tokio::spawn(async move {
             let answering = async {
-                while let Ok(Some(notice)) = said.message().await {
+                while let Some(notice) = said.next().await {
                     let Some(settings) = notice.settings else { continue };
                     let status = self
                         .take_up(&settings)
@@ -50,7 +50,9 @@ impl Asker {
                         settings: Some(complete(settings)),
                         check: None,
                     };
-                    let _ = notices.send(answer).await;
+                    if timeout(READING_PATIENCE, notices.send(answer)).await.is_err() {
+                        break;
+                    }
                 }
             };
             tokio::select! {
@@ -84,10 +86,13 @@ impl Asker {
     /// Has the client asked about a topic's half messages from now on.
     pub(super) fn await_checks(&self, resource: Resource) -> Result<()> {
         let (topic, client) = (self.topic(Some(&resource))?, self.client.clone());
-        let count = client.state.lock().checked.len();
-        limits::PRODUCERS.check(count)?;
-        if !client.state.lock().checked.insert(topic.clone()) {
-            return Ok(());
+        {
+            let checked = &mut client.state.lock().checked;
+            if checked.contains(&topic) {
+                return Ok(());
+            }
+            limits::PRODUCERS.check(checked.len() + 1)?;
+            checked.insert(topic.clone());
         }
         let poll = Request::AwaitChecks {
             producers: producers_of(&topic),
