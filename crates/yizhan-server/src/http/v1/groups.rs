@@ -9,7 +9,7 @@ use yizhan_core::{
     operation::{Command, GroupReport, Position, Query, Reply, RewindTo},
 };
 
-use super::{Counted, OfGroup, Results, filter_of};
+use super::{Counted, OfGroup, Results, filter_of, unshown};
 use crate::http::{
     api::{Input, Nothing},
     front::Asker,
@@ -29,7 +29,7 @@ async fn change(
     command: impl FnOnce(GroupName) -> Command,
 ) -> Result<GroupReport> {
     asker.command(command(group.clone())).await?;
-    show(asker, OfGroup { group }, Nothing {}).await
+    show(asker, OfGroup { group }, Nothing {}).await.map_err(unshown)
 }
 
 #[derive(Deserialize, JsonSchema)]
