@@ -8,7 +8,7 @@ use std::{
 use serde_json::{Value, json};
 use yizhan_wire::remoting::{Format, Packet, code};
 
-use crate::callers::Remoting as Caller;
+use crate::callers::{Http, Remoting as Caller};
 use crate::server::{Running, Server, run, serve, start};
 
 impl Caller {
@@ -173,4 +173,19 @@ fn a_consumer_that_a_heartbeat_leaves_out_has_left() {
         caller.ask(Packet::request(code::MEMBERS, 1).with("consumerGroup", "g")).code
     });
     assert_eq!(codes, [code::OK, code::SYSTEM_ERROR]);
+}
+
+#[test]
+fn a_paused_group_counts_once_however_many_broadcast_members_it_has() {
+    let server = Server::start();
+    let _members = ["a", "b"].map(|client| {
+        let consumer = json!({ "groupName": "g", "messageModel": "BROADCASTING", "subscriptionDataSet": [{ "topic": "t" }] });
+        let body = json!({ "clientID": client, "consumerDataSet": [consumer] });
+        let mut caller = Caller::to(&server.address);
+        caller.ask(Packet::request(code::HEARTBEAT, 1).with_body(body.to_string()));
+        caller
+    });
+    server.run("group pause g").text();
+    let page = Http::to(&server.address, None).ask("GET /metrics", "").text;
+    assert!(page.contains("yizhan_paused{topic=\"t\",group=\"g\"} 1\n"), "{page}");
 }

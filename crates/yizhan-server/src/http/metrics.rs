@@ -43,7 +43,7 @@ const OF_TOPICS: [Family<OfTopic>; 5] = [
     ("topic_bytes", "The size of all that the topic keeps.", |own| own.stored_bytes),
 ];
 
-const OF_SUBSCRIPTIONS: [Family<OfSubscription>; 10] = [
+const OF_SUBSCRIPTIONS: [Family<OfSubscription>; 9] = [
     ("backlog_messages", "Matching messages that are neither finished nor dead.", |_, own| {
         own.backlog
     }),
@@ -59,7 +59,6 @@ const OF_SUBSCRIPTIONS: [Family<OfSubscription>; 10] = [
         "Members that get nothing, since their filter is not the group's.",
         |_, own| conflicts_in(own),
     ),
-    ("paused", "1 if the group is paused.", |group, _| group.paused.into()),
 ];
 
 /// It is open, so it gives no cause: a path or an error of the disk's is not for strangers.
@@ -125,6 +124,10 @@ impl Page {
                 subscriptions.iter().map(|(labels, all)| (labels, sum(all))),
             );
         }
+        let pauses = subscriptions
+            .iter()
+            .map(|(labels, all)| (labels, u8::from(all.iter().any(|(group, _)| group.paused))));
+        self.family("paused", "1 if the group is paused.", pauses);
         let ages = subscriptions.iter().map(|(labels, all)| {
             (
                 labels,
