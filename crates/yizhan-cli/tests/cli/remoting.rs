@@ -189,3 +189,17 @@ fn a_paused_group_counts_once_however_many_broadcast_members_it_has() {
     let page = Http::to(&server.address, None).ask("GET /metrics", "").text;
     assert!(page.contains("yizhan_paused{topic=\"t\",group=\"g\"} 1\n"), "{page}");
 }
+
+#[test]
+fn a_join_that_is_refused_is_reported_and_tried_again_at_each_heartbeat() {
+    let server = Server::start();
+    let mut caller = Caller::to(&server.address);
+    let topics = Vec::from_iter((0..1025).map(|number| json!({ "topic": format!("t{number}") })));
+    let consumer = json!({ "groupName": "g", "subscriptionDataSet": topics });
+    let body = json!({ "clientID": "c", "consumerDataSet": [consumer] }).to_string();
+    for _ in 0..2 {
+        let refusal = caller.ask(Packet::request(code::HEARTBEAT, 1).with_body(body.clone()));
+        assert!(refusal.remark.is_some_and(|remark| remark.contains("1,024")));
+    }
+    assert_eq!(caller.ask(heartbeat(Some("a = '1'"))).code, code::OK);
+}

@@ -98,8 +98,8 @@ pub(super) struct Peer {
     pub keeps_order: HashSet<GroupName>,
     /// The topics that it has sent traces to since the last tick.
     pub trace_topics: HashSet<TopicName>,
-    /// Why its key could not join a group, for the response to its heartbeat.
-    pub denial: Option<Error>,
+    /// Why it could not join a group, for the response to its heartbeat.
+    pub refused_join: Option<Error>,
     /// That of its first request. A client signs all with the same.
     key: Option<Arc<Key>>,
     has_been_refused: bool,
@@ -195,7 +195,7 @@ impl Peer {
             trace_topics: HashSet::new(),
             deferred: Vec::new(),
             next_id: u128::from_le_bytes(crate::random_bytes()?),
-            denial: None,
+            refused_join: None,
             key: None,
             has_been_refused: false,
             claim: caller.station.strangers.claim(),

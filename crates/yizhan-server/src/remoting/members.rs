@@ -213,10 +213,8 @@ impl Peer {
         let response =
             fault.map_or_else(Packet::ok, |fault| Packet::failure(code::BAD_FILTER, fault));
         Ok(Outcome::in_turn(|peer| {
-            peer.denial
-                .take()
-                .map_or(response, |denial| Packet::failure(code::NO_PERMISSION, denial))
-                .into()
+            let refused = peer.refused_join.take();
+            refused.map_or(response, |error| super::refusal(&error, code::HEARTBEAT)).into()
         }))
     }
 
@@ -355,10 +353,9 @@ impl Peer {
                 Err(lapsed) if lapsed.kind() == ErrorKind::NotJoined => peer.join(group),
                 Err(refusal) => {
                     tracing::warn!("{} can't join {group}: {}", peer.name, refusal.message());
-                    if refusal.kind() == ErrorKind::Denied {
-                        peer.leave(&group);
-                        peer.denial = Some(refusal);
-                    }
+                    // So that the next heartbeat joins afresh.
+                    peer.leave(&group);
+                    peer.refused_join = Some(refusal);
                 }
                 Ok(_) => {}
             }
