@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use yizhan_core::{
-    ErrorKind, Result, Timestamp,
+    ErrorKind, Result, Timestamp, limits,
     operation::{Commit, Movement, Offsets, Queue, QueueCall, Reply, Survey},
 };
 use yizhan_wire::{
@@ -92,9 +92,12 @@ impl Peer {
         if asked.packet.code == code::UNLOCK {
             return Ok(Outcome::confirm(QueueCall::Unlock(group, member, queues)));
         }
-        self.keeps_order.insert(group.clone());
-        Ok(Outcome::call(QueueCall::Lock(group, member, queues.clone()), move |_, reply, _| {
+        let lock = QueueCall::Lock(group.clone(), member, queues.clone());
+        Ok(Outcome::call(lock, move |peer, reply, _| {
             let Reply::Locked(held) = reply else { return Err(Reply::unexpected()) };
+            if peer.keeps_order.len() < limits::MEMBERS.max {
+                peer.keeps_order.insert(group);
+            }
             let (mut held, mut asked) = (held.iter().peekable(), queues.iter());
             names.retain(|_| asked.next().is_some_and(|queue| held.next_if_eq(&queue).is_some()));
             Ok(with_json(json!({ "lockOKMQSet": names })).into())
