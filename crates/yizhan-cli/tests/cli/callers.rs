@@ -143,9 +143,13 @@ impl Remoting {
         let mut frame = BytesMut::new();
         request.put(&mut frame);
         self.0.write_all(&frame).unwrap();
+        self.wait_for(Packet::is_response)
+    }
+
+    pub fn wait_for(&mut self, is_wanted: impl Fn(&Packet) -> bool) -> Packet {
         loop {
             match Packet::take(&mut self.1).unwrap() {
-                Some(response) if response.is_response() => return response,
+                Some(packet) if is_wanted(&packet) => return packet,
                 Some(_) => {}
                 None => {
                     let mut block = [0; 4096];

@@ -3,12 +3,13 @@
 use std::{
     io::{BufRead, BufReader, Read, Write},
     net::TcpStream,
+    time::Duration,
 };
 
 use serde_json::{Value, json};
 use yizhan_wire::remoting::{Format, Packet, code};
 
-use crate::callers::{Http, Remoting as Caller};
+use crate::callers::{Http, Remoting as Caller, signed};
 use crate::server::{Running, Server, run, serve, start};
 
 impl Caller {
@@ -202,4 +203,20 @@ fn a_join_that_is_refused_is_reported_and_tried_again_at_each_heartbeat() {
         assert!(refusal.remark.is_some_and(|remark| remark.contains("1,024")));
     }
     assert_eq!(caller.ask(heartbeat(Some("a = '1'"))).code, code::OK);
+}
+
+#[test]
+fn a_reply_reaches_a_requester_whose_key_covers_only_its_namespace() {
+    let server = Server::start();
+    server.add_key("root", "");
+    server.add_key("app", "--allow send --topic east%*");
+    let key = Some(("app", "app-secret"));
+    let [mut requester, mut replier] = [(); 2].map(|()| Caller::to(&server.address));
+    assert_eq!(requester.ask(signed(heartbeat(None), key)).code, code::OK);
+
+    let mut reply = send("replies", "REPLY_TO_CLIENT\u{1}c").with("ns", "east").with("nsd", true);
+    reply.code = code::SEND_REPLY_SHORT;
+    assert_eq!(replier.ask(signed(reply, key)).code, code::OK);
+    requester.0.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+    assert_eq!(requester.wait_for(|packet| packet.code == code::PUSH_REPLY).body, "x");
 }

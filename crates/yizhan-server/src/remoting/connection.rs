@@ -20,7 +20,7 @@ use yizhan_core::{
 };
 use yizhan_engine::{Answers, Connection};
 use yizhan_wire::{
-    remoting::{Format, Names, Packet, code},
+    remoting::{Format, Names, Packet},
     room_for,
 };
 
@@ -28,7 +28,7 @@ use super::{
     Asked, Registry,
     members::Membership,
     refusal,
-    registry::{Mailbox, PeerId},
+    registry::{Mail, Mailbox, PeerId},
     routes::Whereabouts,
 };
 use crate::{
@@ -225,7 +225,7 @@ impl Peer {
         &mut self,
         (reader, writer): (&mut (impl AsyncRead + Unpin), &mut (impl AsyncWrite + Unpin)),
         (mut engine, mut answers): (Connection, Answers),
-        mut mail: mpsc::Receiver<Packet>,
+        mut mail: mpsc::Receiver<Mail>,
         caller: &Caller,
     ) -> Result<()> {
         let (mut input, mut stopped) = (BytesMut::new(), std::pin::pin!(caller.station.stopped()));
@@ -282,7 +282,7 @@ impl Peer {
                     self.take_answers(answer, &mut answers);
                 }
                 () = &mut stopped, if open => open = false,
-                Some(request) = mail.recv(), if can_answer => self.pass_on(request),
+                Some(mail) = mail.recv(), if can_answer => self.pass_on(mail),
                 now = ticks.tick() => {
                     heard_at = if std::mem::take(&mut has_heard) { now } else { heard_at };
                     if now > heard_at + SILENCE {
@@ -311,10 +311,8 @@ impl Peer {
         Ok(keeping(body.to_vec().into(), claim))
     }
 
-    /// A reply is addressed by a client's id, which any client can claim.
-    fn pass_on(&mut self, request: Packet) {
-        let topic = request.fields.get("topic").filter(|_| request.code == code::PUSH_REPLY);
-        let Some(Ok(source)) = topic.map(|topic| Names::default().source(topic)) else {
+    fn pass_on(&mut self, Mail { request, source }: Mail) {
+        let Some(source) = source else {
             return request.put(&mut self.out);
         };
         let passing = self.provided(Right::ANY, source, move |peer| {

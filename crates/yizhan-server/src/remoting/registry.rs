@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
-use yizhan_core::{ClientName, GroupName, MemberId};
+use yizhan_core::{ClientName, GroupName, MemberId, operation::Source};
 use yizhan_wire::remoting::{Packet, code};
 
 use super::members::Consumer;
@@ -21,7 +21,15 @@ const HINTS: usize = 1024;
 pub(super) struct PeerId(u64);
 
 /// Takes requests for a client.
-pub(super) type Mailbox = mpsc::Sender<Packet>;
+pub(super) type Mailbox = mpsc::Sender<Mail>;
+
+/// A request for a client.
+#[derive(Clone)]
+pub(super) struct Mail {
+    pub request: Packet,
+    /// What its key must have a right on. A reply is addressed by a client's id, which any can claim.
+    pub source: Option<Source>,
+}
 
 #[derive(Default)]
 pub(crate) struct Registry(Mutex<Present>);
@@ -61,7 +69,8 @@ pub(super) fn member_id(group: &GroupName, client: &str, twin: usize) -> MemberI
 /// Has a member divide its group's queues again. If its mailbox is full, it still does every 20 s.
 pub(super) fn nudge(mailbox: &Mailbox, consumer: &Consumer, group: &GroupName) {
     let name = consumer.names.outward(group.as_str());
-    let _ = mailbox.try_send(Packet::notice(code::REBALANCE).with("consumerGroup", name));
+    let request = Packet::notice(code::REBALANCE).with("consumerGroup", name);
+    let _ = mailbox.try_send(Mail { request, source: None });
 }
 
 impl Registry {

@@ -16,7 +16,7 @@ use yizhan_wire::{
     rocketmq::{FIRST_CHECK, client_name},
 };
 
-use super::{Asked, BROKER, Outcome, Peer, REGION, consume};
+use super::{Asked, BROKER, Outcome, Peer, REGION, consume, registry::Mail};
 
 /// The fields of a send, which most requests name by one letter.
 struct Header<'a> {
@@ -221,9 +221,10 @@ impl Peer {
             .with("storeTimestamp", now_ms)
             .with("storeHost", self.at.broker)
             .with_body(self.in_budget(&asked.packet.body)?);
+        let mail = Mail { request: push, source: Some(asked.names.source(header.topic)?) };
         // Of two clients with one id, the one that did not ask passes it over.
         let mailboxes = self.registry.mailboxes_of(&client_name(client)?);
-        if mailboxes.iter().filter(|mailbox| mailbox.try_send(push.clone()).is_ok()).count() == 0 {
+        if mailboxes.iter().filter(|mailbox| mailbox.try_send(mail.clone()).is_ok()).count() == 0 {
             let message = format!("the requester {client:?} is not connected, or does not read");
             return Err(Error::new(ErrorKind::NotFound, message));
         }
