@@ -24,9 +24,14 @@ const IDLE_BUFFER_BYTES: usize = 2 << 20;
 /// Messages smaller than this are copied in among the heads. Larger ones are written in place.
 const COPY_BELOW_BYTES: usize = 8 << 10;
 
-/// How much to set aside for the rest of a frame. A peer that only announces a large one gets little.
-pub fn room_for(missing: usize, received_so_far: usize) -> usize {
-    missing.min(received_so_far.saturating_mul(8))
+/// Leaves space for the `missing` rest of a frame, and for a read of about `read_bytes`. A peer that
+/// only announces a large frame gets little, since the space is in proportion to what it has sent.
+#[inline]
+pub fn make_room(buffer: &mut BytesMut, missing: usize, received: usize, read_bytes: usize) {
+    let (spare, room) = (buffer.capacity() - buffer.len(), missing.min(received.saturating_mul(8)));
+    if spare < read_bytes / 4 || (spare < room && room == missing) {
+        buffer.reserve(room + read_bytes);
+    }
 }
 
 /// A decoded head, and the messages after it, which are not yet checked.
@@ -69,11 +74,7 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
             self.buffer = BytesMut::new();
         }
         let missing = self.frame_bytes.saturating_sub(self.buffer.len());
-        let (spare, room) =
-            (self.buffer.capacity() - self.buffer.len(), room_for(missing, self.received));
-        if spare < READ_AHEAD_BYTES / 4 || (spare < room && room == missing) {
-            self.buffer.reserve(room + READ_AHEAD_BYTES);
-        }
+        make_room(&mut self.buffer, missing, self.received, READ_AHEAD_BYTES);
         match self.stream.read_buf(&mut self.buffer).await? {
             0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed")),
             read => {

@@ -14,7 +14,7 @@ pub mod remoting;
 pub mod rocketmq;
 pub mod signature;
 
-pub use frame::{Frame, FrameReader, FrameWriter, room_for};
+pub use frame::{Frame, FrameReader, FrameWriter, make_room};
 pub use hello::{DEFAULT_PORT, Hello, MAGIC, Proof, VERSION};
 
 /// The number of an answer that belongs to no call: it says why the server is hanging up.

@@ -20,8 +20,8 @@ use yizhan_core::{
 };
 use yizhan_engine::{Answers, Connection};
 use yizhan_wire::{
+    make_room,
     remoting::{Format, Names, Packet},
-    room_for,
 };
 
 use super::{
@@ -257,7 +257,9 @@ impl Peer {
             let can_read = open && is_in_budget && self.can_take_more();
             let has_output = is_unflushed || !self.out.is_empty();
             let awaits_client = has_output || (!input.is_empty() && self.changes.0 == 0);
-            make_room(&mut input, received)?;
+            shrink(&mut input);
+            let missing = Packet::size_of(&input)?.unwrap_or(0).saturating_sub(input.len());
+            make_room(&mut input, missing, received, READ_BYTES);
             let writing = async {
                 // TLS can hold the end of a write.
                 if self.out.is_empty() {
@@ -434,17 +436,6 @@ impl Peer {
             _ => {}
         }
     }
-}
-
-/// Leaves space for the rest of the frame in progress, and for a good read.
-fn make_room(input: &mut BytesMut, received: usize) -> Result<()> {
-    shrink(input);
-    let missing = Packet::size_of(input)?.unwrap_or(0).saturating_sub(input.len());
-    let (spare, room) = (input.capacity() - input.len(), room_for(missing, received));
-    if spare < READ_BYTES / 8 || (spare < room && room == missing) {
-        input.reserve(room + READ_BYTES);
-    }
-    Ok(())
 }
 
 fn shrink(buffer: &mut BytesMut) {
