@@ -14,6 +14,7 @@
 //! # }
 //! ```
 
+mod check_back;
 mod embedding;
 mod flow;
 mod grpc;
@@ -25,6 +26,7 @@ mod lobby;
 mod native;
 mod private_file;
 mod remoting;
+mod standing;
 mod station;
 mod tls;
 

@@ -9,6 +9,7 @@ use std::{
 
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
+use rangemap::RangeSet;
 use tokio::sync::oneshot;
 use yizhan_core::{
     Batch, Error, ErrorKind, Receipt, Result, Span,
@@ -98,18 +99,26 @@ impl Line {
         self.call_with(request, Batch::default()).map(|answer| Ok(answer?.0))
     }
 
-    /// Ends leases alike, and gives the receipts that were stale.
+    /// Ends leases, and gives the receipts that were stale.
+    pub fn settle_each(
+        self: &Arc<Self>,
+        settlements: Vec<Settlement>,
+    ) -> impl Future<Output = Result<RangeSet<Receipt>>> + use<> {
+        self.call(Request::Settle(settlements)).map(|reply| match reply? {
+            Reply::Stale(stale) => Ok(stale.into_iter().map(Span::range).collect()),
+            _ => Ok(RangeSet::new()),
+        })
+    }
+
+    /// The same, with one verdict for all.
     pub fn settle(
         self: &Arc<Self>,
         spans: &[Span<Receipt>],
         verdict: Verdict,
-    ) -> impl Future<Output = Result<Vec<Span<Receipt>>>> + use<> {
+    ) -> impl Future<Output = Result<RangeSet<Receipt>>> + use<> {
         let settlements =
             spans.iter().map(|&receipts| Settlement { receipts, verdict: verdict.clone() });
-        self.call(Request::Settle(settlements.collect())).map(|reply| match reply? {
-            Reply::Stale(stale) => Ok(stale),
-            _ => Ok(Vec::new()),
-        })
+        self.settle_each(settlements.collect())
     }
 
     fn hand_back(self: &Arc<Self>, unwanted: Answer) {
@@ -139,6 +148,14 @@ impl Drop for Coming {
             self.answer.try_recv().into_iter().for_each(|unwanted| line.hand_back(unwanted));
         }
     }
+}
+
+/// The refusal of a receipt that is stale.
+pub(crate) fn lease_lost() -> Error {
+    Error::new(
+        ErrorKind::LeaseLost,
+        "the lease has ended, so the message is settled or will come again",
+    )
 }
 
 /// Gives each answer to its caller.

@@ -7,7 +7,6 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rangemap::RangeSet;
 use tokio::{
     sync::{mpsc, watch},
     time::{Instant, sleep, timeout},
@@ -23,7 +22,7 @@ use yizhan_wire::{
 };
 
 use super::{Refusal, Result};
-use crate::{flow::UNANSWERED_BYTES, keys::Key, line::Line, station::Station};
+use crate::{flow::UNANSWERED_BYTES, keys::Key, line::Line, standing, station::Station};
 
 const MOST_CLIENTS: usize = 20_000;
 const TICK: Duration = Duration::from_secs(5);
@@ -213,12 +212,7 @@ impl Client {
         if let (Reply::Standing(standing), Some(member)) =
             (reply, self.state.lock().members.get_mut(&id))
         {
-            let standing = Standing { holds_from: Receipt(0), ..standing };
-            if member.standing.replace(standing.clone()).as_ref() != Some(&standing) {
-                standing
-                    .reasons(&member.group)
-                    .for_each(|reason| tracing::warn!("{}: {reason}", self.name));
-            }
+            standing::note(&mut member.standing, standing, &self.name, &member.group);
         }
         Ok(())
     }
@@ -244,7 +238,6 @@ impl Client {
         };
         for spans in spans.chunks(limits::LEASES.max) {
             let stale = self.line.settle(spans, Verdict::Extend(TERM)).await.unwrap_or_default();
-            let stale = RangeSet::from_iter(stale.into_iter().map(Span::range));
             self.state.lock().held.retain(|own| stale.gaps(&own.receipts.range()).next().is_some());
         }
     }

@@ -17,6 +17,7 @@ use super::{
     Asker, Refusal, Result,
     client::{Held, TERM},
 };
+use crate::line::lease_lost;
 
 /// For a client that names no wait.
 const USUAL_WAIT: Duration = Duration::from_secs(2);
@@ -148,18 +149,17 @@ impl Asker {
         let settling =
             receipt.map(|receipt| self.client.line.settle(&[Span::one(receipt)], verdict));
         async move {
-            let refusal = |text| {
-                Refusal(Status::new(code::BAD_RECEIPT, Error::new(ErrorKind::LeaseLost, text)))
+            let refusal = match settling {
+                Some(settling) => match settling.await?.is_empty() {
+                    true => return Ok(()),
+                    false => lease_lost(),
+                },
+                None => Error::new(
+                    ErrorKind::LeaseLost,
+                    "that is not a receipt handle of this broker's",
+                ),
             };
-            match settling
-                .ok_or_else(|| refusal("that is not a receipt handle of this broker's"))?
-                .await?[..]
-            {
-                [] => Ok(()),
-                _ => Err(refusal(
-                    "the lease has ended, so the message is settled or will come again",
-                )),
-            }
+            Err(Refusal(Status::new(code::BAD_RECEIPT, refusal)))
         }
     }
 }

@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use futures_util::{Stream, stream};
 use tokio::{sync::mpsc, time::timeout};
-use yizhan_core::{
-    GroupName, RetryPolicy, TopicName, limits,
-    operation::{Reply, Request},
-};
+use yizhan_core::{GroupName, RetryPolicy, TopicName, limits, operation::Reply};
 use yizhan_wire::grpc::{
     Backoff, Check, Exponential, Metrics, Notice, Parcel, Resource, Settings, Status, Steps, kind,
 };
@@ -17,9 +14,8 @@ use super::{
     notices::Notices,
     receive::{FAILED, filter_of},
 };
+use crate::check_back;
 
-const CHECKS_AT_ONCE: u32 = 32;
-const CHECK_POLL: Duration = Duration::from_secs(600);
 const UNREAD_NOTICES: usize = 4;
 /// How long a client may leave its stream unread. A check is then put off, and an answer ends the stream.
 const READING_PATIENCE: Duration = Duration::from_secs(10);
@@ -94,12 +90,7 @@ impl Asker {
             limits::PRODUCERS.check(checked.len() + 1)?;
             checked.insert(topic.clone());
         }
-        let poll = Request::AwaitChecks {
-            producers: producers_of(&topic),
-            max: CHECKS_AT_ONCE,
-            wait: CHECK_POLL,
-            topics: Vec::new(),
-        };
+        let poll = check_back::poll(producers_of(&topic));
         tokio::spawn(async move {
             let asking = async {
                 while let Ok((reply, messages)) =

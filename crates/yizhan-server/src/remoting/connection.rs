@@ -170,6 +170,14 @@ impl Outcome {
     pub fn confirm(request: impl Into<Request>) -> Self {
         Self::from(Packet::ok()).after(request)
     }
+
+    /// The same, where what is not there counts as done, as it does to RocketMQ and its tools.
+    pub fn unless_missing(request: impl Into<Request>) -> Self {
+        Self::attempt(request, |_, answer| match answer {
+            Err(refusal) if refusal.kind() != ErrorKind::NotFound => Err(refusal),
+            _ => Ok(Packet::ok().into()),
+        })
+    }
 }
 
 impl From<Packet> for Outcome {

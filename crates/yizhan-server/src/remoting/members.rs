@@ -22,6 +22,7 @@ use super::{
     routes::queue_count,
     with_json,
 };
+use crate::standing;
 
 /// The connection renews each second, so this matters only if the server stalls.
 const LEASE: Duration = Duration::from_secs(120);
@@ -347,9 +348,7 @@ impl Peer {
         self.memberships.entry(group.clone()).and_modify(|own| own.is_renewing = true);
         self.start(Outcome::attempt(request, move |peer, answer| {
             match answer {
-                Ok((Reply::Standing(standing), _)) => {
-                    peer.note_standing(&group, Standing { holds_from: Receipt(0), ..standing })
-                }
+                Ok((Reply::Standing(standing), _)) => peer.note_standing(&group, standing),
                 Err(lapsed) if lapsed.kind() == ErrorKind::NotJoined => peer.join(group),
                 Err(refusal) => {
                     tracing::warn!("{} can't join {group}: {}", peer.name, refusal.message());
@@ -366,9 +365,9 @@ impl Peer {
     fn note_standing(&mut self, group: &GroupName, standing: Standing) {
         let Some(membership) = self.memberships.get_mut(group) else { return };
         membership.is_renewing = false;
-        if membership.standing.replace(standing.clone()).as_ref() != Some(&standing) {
-            standing.reasons(group).for_each(|reason| tracing::warn!("{}: {reason}", self.name));
-            self.registry.review(self.id, group, !standing.conflicts.is_empty());
+        let is_rival = !standing.conflicts.is_empty();
+        if standing::note(&mut membership.standing, standing, &self.name, group) {
+            self.registry.review(self.id, group, is_rival);
         }
     }
 

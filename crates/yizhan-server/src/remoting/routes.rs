@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc};
 use serde_json::{Value, json};
 use yizhan_core::{
     ErrorKind, Result, limits,
-    operation::{Query, Reply, Request, Source},
+    operation::{Query, Reply, Request, Source, TopicReport},
 };
 use yizhan_wire::remoting::{Packet, code};
 
@@ -15,6 +15,9 @@ use crate::station::{Advertised, Caller};
 /// The releases of Apache's Java client that dial the VIP port unless they are told not to, up to
 /// 4.5.0. ONS's and Go's clients have numbers in that range too, and don't.
 const VIP_BY_DEFAULT: std::ops::Range<i32> = 0..315;
+
+/// Every topic's permission.
+pub(super) const READ_AND_WRITE: u8 = 6;
 
 /// The two ends of a connection, as the client is told of them.
 pub(super) struct Whereabouts {
@@ -56,12 +59,12 @@ pub(super) fn queue_count(
     then: impl FnOnce(&mut Peer, u16) -> Packet + Send + 'static,
 ) -> Outcome {
     let Source::Topic(topic) = source else { return Outcome::in_turn(|peer| then(peer, 1).into()) };
-    Outcome::attempt(Request::Query(Query::Topic(topic)), move |peer, answer| match answer {
-        Ok((Reply::Topics(topics), _)) => {
-            Ok(then(peer, topics.first().ok_or_else(Reply::unexpected)?.queues).into())
-        }
-        Err(refusal) if refusal.kind() != ErrorKind::NotFound => Err(refusal),
-        _ => Ok(then(peer, limits::DEFAULT_QUEUES).into()),
+    Outcome::attempt(Request::Query(Query::Topic(topic)), move |peer, answer| {
+        let count = match answer.and_then(TopicReport::all_in) {
+            Err(missing) if missing.kind() == ErrorKind::NotFound => limits::DEFAULT_QUEUES,
+            topics => topics?.first().ok_or_else(Reply::unexpected)?.queues,
+        };
+        Ok(then(peer, count).into())
     })
 }
 
@@ -74,7 +77,7 @@ impl Peer {
             Err(refusal) => return Ok(Packet::failure(code::NO_TOPIC, refusal).into()),
         };
         Ok(queue_count(source, |peer, count| {
-            let queues = json!({ "brokerName": BROKER, "readQueueNums": count, "writeQueueNums": count, "perm": 6, "topicSysFlag": 0 });
+            let queues = json!({ "brokerName": BROKER, "readQueueNums": count, "writeQueueNums": count, "perm": READ_AND_WRITE, "topicSysFlag": 0 });
             with_json(
                 json!({ "brokerDatas": [peer.at.broker_data()], "queueDatas": [queues], "filterServerTable": {} }),
             )

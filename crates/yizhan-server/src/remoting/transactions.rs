@@ -3,17 +3,16 @@
 use std::time::Duration;
 
 use yizhan_core::{
-    Envelope, ErrorKind, GroupName, Result, limits,
+    Envelope, GroupName, Result, limits,
     operation::{Mark, QueueCall, Queued, Reply, Request, Waiting},
 };
 use yizhan_wire::remoting::{Names, Packet, Record, code, offset_id};
 
 use super::{Asked, Outcome, Peer};
+use crate::check_back;
 
 const COMMIT: i32 = 8;
 const ROLL_BACK: i32 = 12;
-const CHECKS_AT_ONCE: u32 = 32;
-const POLL: Duration = Duration::from_secs(600);
 
 /// Every Java client has this producer, which sends no half message.
 const INNER: &str = "CLIENT_INNER_PRODUCER";
@@ -29,10 +28,7 @@ pub(super) fn end(asked: &Asked) -> Result<Outcome> {
         decision == COMMIT,
     );
     // The answer to a check can cross the producer's own.
-    Ok(Outcome::attempt(decide, |_, answer| match answer {
-        Err(refusal) if refusal.kind() != ErrorKind::NotFound => Err(refusal),
-        _ => Ok(Packet::ok().into()),
-    }))
+    Ok(Outcome::unless_missing(decide))
 }
 
 impl Peer {
@@ -60,12 +56,7 @@ impl Peer {
     }
 
     fn poll_for_checks(&mut self, group: GroupName, poll: u64) {
-        let request = Request::AwaitChecks {
-            producers: group.clone(),
-            max: CHECKS_AT_ONCE,
-            wait: POLL,
-            topics: Vec::new(),
-        };
+        let request = check_back::poll(group.clone());
         self.start(Outcome::attempt(request, move |peer, answer| {
             let Some((names, _)) =
                 peer.producers.get(&group).filter(|(_, latest)| *latest == poll).cloned()

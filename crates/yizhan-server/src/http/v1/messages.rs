@@ -2,24 +2,25 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use rangemap::RangeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 use yizhan_core::{
-    BatchBuilder, Error, ErrorKind, GroupName, Message, MessageId, Reason, Receipt, Result, Span,
-    TopicName,
+    BatchBuilder, Error, GroupName, Message, MessageId, Reason, Receipt, Result, Span, TopicName,
     json::{Delivered, Outgoing},
     limits,
-    operation::{Manner, Reply, Request, Sending, Settlement, Verdict},
+    operation::{Manner, Request, Sending, Settlement, Verdict},
     rights::Right,
 };
 
 use super::{OfGroup, OfTopic, Results, filter_of};
-use crate::http::{
-    api::{Input, Nothing},
-    body::Each,
-    front::Asker,
-    leasing::{Lease, Wish},
+use crate::{
+    http::{
+        api::{Input, Nothing},
+        body::Each,
+        front::Asker,
+        leasing::{Lease, Wish},
+    },
+    line::lease_lost,
 };
 
 const USUAL_LEASE_MS: u64 = 30_000;
@@ -226,18 +227,9 @@ pub(super) async fn settle(
         settlement.append_to(&mut settlements);
         Ok(receipt)
     }));
-    let stale = match asker.desk.work.call(Request::Settle(settlements)).await? {
-        Reply::Stale(stale) => RangeSet::from_iter(stale.into_iter().map(Span::range)),
-        _ => RangeSet::new(),
-    };
-    let lost = || {
-        Error::new(
-            ErrorKind::LeaseLost,
-            "the lease has ended, so the message is settled or will come again",
-        )
-    };
+    let stale = asker.desk.work.settle_each(settlements).await?;
     Ok(receipts
         .into_iter()
-        .map(|own| if stale.contains(&own?) { Err(lost()) } else { Ok(Nothing {}) })
+        .map(|own| if stale.contains(&own?) { Err(lease_lost()) } else { Ok(Nothing {}) })
         .collect())
 }

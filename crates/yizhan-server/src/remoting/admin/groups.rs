@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use yizhan_core::{
-    ErrorKind, GroupChange, GroupName, Result,
+    GroupChange, GroupName, Result,
     operation::{
         Command, Commit, GroupReport, Movement, Offsets, Query, Queue, QueueCall, Reply, Request,
         RewindTo, Source, Survey,
@@ -21,24 +21,14 @@ pub(super) fn all_groups(
     mut groups: Vec<GroupReport>,
     then: Box<dyn FnOnce(Vec<GroupReport>) -> Packet + Send>,
 ) -> Outcome {
-    Outcome::call(
-        Request::Query(Query::Groups(groups.last().map(|last| last.name.clone()))),
-        |_, reply, _| match reply {
-            Reply::Groups(page) if page.is_empty() => Ok(then(groups).into()),
-            Reply::Groups(page) => {
-                groups.extend(page);
-                Ok(all_groups(groups, then))
-            }
-            _ => Err(Reply::unexpected()),
-        },
-    )
-}
-
-/// Deleting what is not there is no error to RocketMQ, and its tools rely on that.
-pub(super) fn unless_missing(command: Command) -> Outcome {
-    Outcome::attempt(Request::Command(command), |_, answer| match answer {
-        Err(refusal) if refusal.kind() != ErrorKind::NotFound => Err(refusal),
-        _ => Ok(Packet::ok().into()),
+    let after = groups.last().map(|last| last.name.clone());
+    Outcome::attempt(Request::Query(Query::Groups(after)), |_, answer| {
+        let page = GroupReport::all_in(answer?)?;
+        if page.is_empty() {
+            return Ok(then(groups).into());
+        }
+        groups.extend(page);
+        Ok(all_groups(groups, then))
     })
 }
 
@@ -46,9 +36,8 @@ fn with_group(
     group: GroupName,
     then: impl FnOnce(GroupReport) -> Outcome + Send + 'static,
 ) -> Outcome {
-    Outcome::call(Request::Query(Query::Group(group)), |_, reply, _| match reply {
-        Reply::Groups(mut groups) => groups.pop().map(then).ok_or_else(Reply::unexpected),
-        _ => Err(Reply::unexpected()),
+    Outcome::attempt(Request::Query(Query::Group(group)), |_, answer| {
+        GroupReport::all_in(answer?)?.pop().map(then).ok_or_else(Reply::unexpected)
     })
 }
 
@@ -122,7 +111,7 @@ pub(super) fn update(asked: &Asked) -> Result<Outcome> {
 }
 
 pub(super) fn delete(asked: &Asked) -> Result<Outcome> {
-    Ok(unless_missing(Command::DeleteGroup(asked.group("groupName")?)))
+    Ok(Outcome::unless_missing(Request::Command(Command::DeleteGroup(asked.group("groupName")?))))
 }
 
 pub(super) fn progress(asked: &Asked) -> Result<Outcome> {

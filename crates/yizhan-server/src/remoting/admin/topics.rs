@@ -3,14 +3,12 @@
 use serde_json::json;
 use yizhan_core::{
     Error, ErrorKind, Result, TopicChange, TopicName,
-    operation::{Command, Query, QueueCall, Reply, Request, Source, Survey},
+    operation::{Command, Query, QueueCall, Reply, Request, Source, Survey, TopicReport},
 };
 use yizhan_wire::remoting::{Names, Packet, code};
 
 use super::{Asked, Outcome, by_queue, groups::all_groups, ms, with_json};
-use crate::remoting::routes::queue_count;
-
-const READ_AND_WRITE: u8 = 6;
+use crate::remoting::routes::{READ_AND_WRITE, queue_count};
 
 pub(super) fn list(asked: &Asked) -> Outcome {
     list_after(asked.names.clone(), None, Vec::new())
@@ -18,8 +16,8 @@ pub(super) fn list(asked: &Asked) -> Outcome {
 
 /// Tools find the groups by their retry queues, so those are listed too.
 fn list_after(names: Names, after: Option<TopicName>, mut listed: Vec<String>) -> Outcome {
-    Outcome::call(Request::Query(Query::Topics(after)), |_, reply, _| {
-        let Reply::Topics(page) = reply else { return Err(Reply::unexpected()) };
+    Outcome::attempt(Request::Query(Query::Topics(after)), |_, answer| {
+        let page = TopicReport::all_in(answer?)?;
         listed.extend(page.iter().map(|topic| names.outward(topic.name.as_str())));
         Ok(match page.last() {
             Some(last) => list_after(names, Some(last.name.clone()), listed),
@@ -86,7 +84,7 @@ pub(super) fn update(asked: &Asked) -> Result<Outcome> {
 /// A group's own queues go with the group.
 pub(super) fn delete(asked: &Asked) -> Result<Outcome> {
     let Source::Topic(topic) = asked.source()? else { return Ok(Packet::ok().into()) };
-    Ok(super::groups::unless_missing(Command::DeleteTopic(topic)))
+    Ok(Outcome::unless_missing(Request::Command(Command::DeleteTopic(topic))))
 }
 
 pub(super) fn groups(asked: &Asked) -> Result<Outcome> {
@@ -94,8 +92,8 @@ pub(super) fn groups(asked: &Asked) -> Result<Outcome> {
     let Source::Topic(topic) = source else {
         return Ok(with_json(json!({ "groupList": [] })).into());
     };
-    Ok(Outcome::call(Request::Query(Query::Topic(topic)), move |_, reply, _| {
-        let Reply::Topics(topics) = reply else { return Err(Reply::unexpected()) };
+    Ok(Outcome::attempt(Request::Query(Query::Topic(topic)), move |_, answer| {
+        let topics = TopicReport::all_in(answer?)?;
         let groups = topics
             .iter()
             .flat_map(|topic| &topic.groups)
