@@ -80,7 +80,7 @@ impl Event {
                 ("channelNo", json!(number("channelNo").unwrap_or(0))),
                 (
                     "messageTime",
-                    json!(number("messageTime").unwrap_or((stored_at.as_micros() / 1000) as i64)),
+                    json!(number("messageTime").unwrap_or(stored_at.as_millis() as i64)),
                 ),
             ]
             .map(|(name, value)| (name.to_owned(), value)),

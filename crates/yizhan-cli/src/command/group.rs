@@ -149,8 +149,8 @@ async fn set(admin: &Admin, settings: Settings) -> Result<String> {
         from,
     } = settings;
     // All is checked first, so that a refusal changes nothing.
-    let filter =
-        filter.as_deref().map(str::parse).or(sql.as_deref().map(Filter::sql)).transpose()?;
+    let is_sql = sql.is_some();
+    let filter = filter.or(sql).map(|text| Filter::of(&text, is_sql)).transpose()?;
     topic.as_deref().map(str::parse::<TopicName>).transpose()?;
     let subscribing = topic.is_some() || filter.is_some();
     let topics = if subscribing { topics_of(admin, &group, topic).await? } else { Vec::new() };

@@ -32,10 +32,8 @@ const RENEWED: char = 'R';
 const TIMED: char = 'T';
 
 pub(super) fn filter_of(expression: Option<&Expression>) -> yizhan_core::Result<Filter> {
-    match expression {
-        Some(Expression { language: Expression::SQL, text }) => Filter::sql(text),
-        other => other.map_or("", |tags| &tags.text).parse(),
-    }
+    let is_sql = expression.is_some_and(|own| own.language == Expression::SQL);
+    Filter::of(expression.map_or("", |own| &own.text), is_sql)
 }
 
 impl Asker {

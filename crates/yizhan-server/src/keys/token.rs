@@ -19,7 +19,7 @@ pub(crate) struct Token {
 
 impl Token {
     pub fn new(key: &Key, name: &str, life: Duration) -> Self {
-        let expires_ms = (Timestamp::from(SystemTime::now()) + life).as_micros() / 1000;
+        let expires_ms = (Timestamp::from(SystemTime::now()) + life).as_millis();
         Self { name: name.into(), expires_ms, signature: sign(key.secret(), name, expires_ms) }
     }
 
@@ -30,7 +30,7 @@ impl Token {
         };
         let (name, expires_ms) =
             (String::from_utf8(BASE64.decode(name).ok()?).ok()?, expiry.parse().ok()?);
-        let is_live = Timestamp::from(SystemTime::now()).as_micros() / 1000 < expires_ms;
+        let is_live = Timestamp::from(SystemTime::now()).as_millis() < expires_ms;
         is_live.then(|| Self { name, expires_ms, signature: signature.into() })
     }
 

@@ -91,8 +91,7 @@ pub(super) fn only_looks(group: &GroupName) -> bool {
 }
 
 pub(super) fn filter(expression: Option<&str>, kind: Option<&str>) -> Result<Filter> {
-    let expression = expression.unwrap_or_default();
-    if kind == Some("SQL92") { Filter::sql(expression) } else { expression.parse() }
+    Filter::of(expression.unwrap_or_default(), kind == Some("SQL92"))
 }
 
 fn matches_all(filter: &Filter) -> bool {

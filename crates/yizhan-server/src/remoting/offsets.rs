@@ -23,7 +23,7 @@ pub(super) struct QueueName {
 }
 
 pub(super) fn time_of(ms: i64) -> Timestamp {
-    Timestamp::from_micros((ms.max(0) as u64).saturating_mul(1000))
+    Timestamp::from_millis(ms.max(0) as u64)
 }
 
 pub(super) fn read(asked: &Asked) -> Result<Outcome> {

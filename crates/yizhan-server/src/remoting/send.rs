@@ -206,7 +206,7 @@ impl Peer {
     pub(super) fn reply(&mut self, asked: &Asked) -> Result<Outcome> {
         let header = Header::of(asked)?;
         let client = header.properties.get("REPLY_TO_CLIENT").unwrap_or_default();
-        let now_ms = Timestamp::from(SystemTime::now()).as_micros() / 1000;
+        let now_ms = Timestamp::from(SystemTime::now()).as_millis();
         let push = Packet::notice(code::PUSH_REPLY)
             .with("producerGroup", header.producers)
             .with("topic", header.topic)

@@ -61,7 +61,7 @@ impl Parcel {
     /// A message as a producer sends it. A delay counts from `now`.
     pub fn carrying(message: &Envelope, topic: Resource, now: Timestamp) -> Self {
         let mut parcel = Self::with_content(message, topic, now);
-        let born_ms = born_of(&message.borrowed()).map_or(now.as_micros() / 1000, |(ms, _)| ms);
+        let born_ms = born_of(&message.borrowed()).map_or(now.as_millis(), |(ms, _)| ms);
         let origin = message.note(ORIGIN).map(|origin| origin_property(origin, born_ms));
         parcel.properties.extend(origin.map(|(name, value)| (name.into(), value)));
         parcel

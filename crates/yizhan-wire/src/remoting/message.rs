@@ -189,9 +189,7 @@ impl<'a> Incoming<'a> {
             [Some(level), ..] => message.delay(delay_of_level(level).unwrap_or_default()),
             [_, Some(seconds), ..] => message.delay(Duration::from_secs(seconds as u64)),
             [_, _, Some(ms), ..] => message.delay(Duration::from_millis(ms as u64)),
-            [.., Some(ms), _] | [.., Some(ms)] => {
-                message.at(Timestamp::from_micros((ms as u64).saturating_mul(1000)))
-            }
+            [.., Some(ms), _] | [.., Some(ms)] => message.at(Timestamp::from_millis(ms as u64)),
             _ => message,
         };
         Ok((id, message))

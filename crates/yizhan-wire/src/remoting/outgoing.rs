@@ -18,7 +18,7 @@ pub struct Outgoing<'a>(pub &'a Envelope);
 impl Outgoing<'_> {
     /// When it was first sent, in milliseconds, if that was not now.
     pub fn born_ms(&self, now: Timestamp) -> u64 {
-        born_of(&self.0.borrowed()).map_or(now.as_micros() / 1000, |(ms, _)| ms)
+        born_of(&self.0.borrowed()).map_or(now.as_millis(), |(ms, _)| ms)
     }
 
     /// The number that is its program's own.

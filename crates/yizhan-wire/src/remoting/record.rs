@@ -45,7 +45,7 @@ impl Record<'_> {
     /// Appends it.
     pub fn put(&self, out: &mut BytesMut) {
         let (Self { place, message, topic, broker, .. }, start) = (self, out.len());
-        let stored_ms = place.stored_at.as_micros() / 1000;
+        let stored_ms = place.stored_at.as_millis();
         let (born_ms, sender): (u64, SocketAddr) = born_of(message).unwrap_or((stored_ms, *broker));
 
         out.reserve(message.size() + 256);

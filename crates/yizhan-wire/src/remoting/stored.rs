@@ -66,7 +66,7 @@ impl<'a> Stored<'a> {
             && (checksum == 0 || checksum == crc32fast::hash(body) & 0x7FFF_FFFF);
         Some(Self {
             offset,
-            stored_at: Timestamp::from_micros(stored_ms.saturating_mul(1000)),
+            stored_at: Timestamp::from_millis(stored_ms),
             failed,
             properties: Properties(properties.unwrap_or_default()),
             position,

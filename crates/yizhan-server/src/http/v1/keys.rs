@@ -91,5 +91,5 @@ pub(super) async fn token(asker: Asker, _: Nothing, _: Nothing) -> Result<Issued
         ));
     }
     let token = Token::new(&asker.desk.key, asker.desk.key.pass.name(), TOKEN_LIFE);
-    Ok(Issued { token: token.text(), expires_at: Timestamp::from_micros(token.expires_ms * 1000) })
+    Ok(Issued { token: token.text(), expires_at: Timestamp::from_millis(token.expires_ms) })
 }

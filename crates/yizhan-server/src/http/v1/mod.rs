@@ -195,10 +195,9 @@ fn unshown(cause: Error) -> Error {
 }
 
 fn filter_of(tags: Option<String>, sql: Option<String>) -> Result<Option<Filter>> {
-    match (tags, sql) {
-        (Some(_), Some(_)) => Err(Error::invalid("give only one of filter and sql")),
-        (tags, sql) => {
-            tags.as_deref().map(str::parse).or(sql.as_deref().map(Filter::sql)).transpose()
-        }
+    let is_sql = sql.is_some();
+    if is_sql && tags.is_some() {
+        return Err(Error::invalid("give only one of filter and sql"));
     }
+    tags.or(sql).map(|text| Filter::of(&text, is_sql)).transpose()
 }

@@ -105,5 +105,5 @@ fn by_queue(rows: impl IntoIterator<Item = ((String, u16), Value)>) -> String {
 }
 
 fn ms(time: Option<Timestamp>) -> u64 {
-    time.unwrap_or_default().as_micros() / 1000
+    time.unwrap_or_default().as_millis()
 }
