@@ -14,8 +14,8 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval, timeout},
 };
 use yizhan_core::{
-    Batch, ClientName, Error, ErrorKind, GroupName, Result, TopicName, keeping, limits,
-    operation::{Answer, Call, Query, Reply, Request, Source},
+    ClientName, Error, ErrorKind, GroupName, Result, TopicName, keeping, limits,
+    operation::{Answer, Call, Query, Request, Source},
     rights::Right,
 };
 use yizhan_engine::{Answers, Connection};
@@ -27,6 +27,7 @@ use yizhan_wire::{
 use super::{
     Asked, Registry,
     members::Membership,
+    outcome::{Outcome, Then},
     refusal,
     registry::{Mail, Mailbox, PeerId},
     routes::Whereabouts,
@@ -48,21 +49,6 @@ const READ_BYTES: usize = 64 << 10;
 const IDLE_BUFFER_BYTES: usize = 1 << 20;
 /// Notices for a client that has this many unread are dropped.
 const MAILBOX: usize = 4096;
-
-/// What follows the engine's answer.
-pub(super) type Then = Box<dyn FnOnce(&mut Peer, Result<(Reply, Batch)>) -> Result<Outcome> + Send>;
-
-/// The next step for a request.
-pub(super) enum Outcome {
-    Respond(Packet),
-    /// The response waits for the next heartbeat or tick, since the client would ask again at once.
-    Defer(Packet),
-    /// The response has a body that is written in place.
-    Stream(Packet, Box<dyn FnOnce(&mut BytesMut) + Send>),
-    Call(Request, Batch, Then),
-    /// There is nothing to say.
-    Done,
-}
 
 /// Which request a response is for: its code, and unless it is one-way, its number and form.
 #[derive(Clone, Copy, Default)]
@@ -135,55 +121,6 @@ pub(crate) async fn serve(
         tokio::io::copy(&mut reader, &mut tokio::io::sink()).await
     };
     let _ = timeout(HANG_UP_PATIENCE, hang_up).await;
-}
-
-impl Outcome {
-    /// Makes a call. A refusal is the response, and `then` gets anything else.
-    pub fn call(
-        request: impl Into<Request>,
-        then: impl FnOnce(&mut Peer, Reply, Batch) -> Result<Self> + Send + 'static,
-    ) -> Self {
-        Self::attempt(request, |peer, answer| {
-            answer.and_then(|(reply, messages)| then(peer, reply, messages))
-        })
-    }
-
-    /// Makes a call whose refusal `then` gets too.
-    pub fn attempt(
-        request: impl Into<Request>,
-        then: impl FnOnce(&mut Peer, Result<(Reply, Batch)>) -> Result<Self> + Send + 'static,
-    ) -> Self {
-        Self::Call(request.into(), Batch::default(), Box::new(then))
-    }
-
-    /// Makes a call first, and goes on with this unless that is refused.
-    pub fn after(self, request: impl Into<Request>) -> Self {
-        Self::call(request, |_, _, _| Ok(self))
-    }
-
-    /// Goes on once all the calls that were made before have been decided, and are durable.
-    pub fn in_turn(then: impl FnOnce(&mut Peer) -> Self + Send + 'static) -> Self {
-        Self::call(Request::Settle(Vec::new()), |peer, _, _| Ok(then(peer)))
-    }
-
-    /// Makes a call, and responds with only whether it was done.
-    pub fn confirm(request: impl Into<Request>) -> Self {
-        Self::from(Packet::ok()).after(request)
-    }
-
-    /// The same, where what is not there counts as done, as it does to RocketMQ and its tools.
-    pub fn unless_missing(request: impl Into<Request>) -> Self {
-        Self::attempt(request, |_, answer| match answer {
-            Err(refusal) if refusal.kind() != ErrorKind::NotFound => Err(refusal),
-            _ => Ok(Packet::ok().into()),
-        })
-    }
-}
-
-impl From<Packet> for Outcome {
-    fn from(response: Packet) -> Self {
-        Self::Respond(response)
-    }
 }
 
 impl Peer {

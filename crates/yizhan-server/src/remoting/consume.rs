@@ -10,7 +10,8 @@ use yizhan_wire::remoting::{Names, Packet, Record, code, delay_of_level, offset_
 
 use super::{
     Asked, CLUSTER, Outcome, Peer, REGION,
-    members::{self, Consumer, only_looks},
+    heartbeat::{self, Consumer},
+    members::only_looks,
 };
 
 /// The bits of a pull's flag.
@@ -124,8 +125,9 @@ impl Peer {
             if let Some(fault) = membership.consumer.fault.clone().filter(|_| !has_filter) {
                 return Err(fault);
             }
-            let filter = has_filter
-                .then(|| members::filter(fields.get("subscription"), fields.get("expressionType")));
+            let filter = has_filter.then(|| {
+                heartbeat::filter(fields.get("subscription"), fields.get("expressionType"))
+            });
             if let Some(filter) = filter.transpose()?
                 && membership.assigned.insert(topic.clone(), filter.clone()) != Some(filter)
             {

@@ -1,44 +1,28 @@
-//! Heartbeats, which make a client a member of its groups, and the lists that members divide by.
+//! A client's memberships of groups, which its heartbeats begin and end.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
-use serde::Deserialize;
-use serde_json::json;
 use yizhan_core::{
-    Error, ErrorKind, Filter, GroupChange, GroupName, MemberId, Receipt, Result, TopicName,
-    operation::{Beginning, Join, Reading, Reply, Request, RewindTo, Source, Standing},
+    ErrorKind, Filter, GroupChange, GroupName, MemberId, Receipt, Result, TopicName,
+    operation::{Join, Reply, Request, RewindTo, Standing},
 };
 use yizhan_wire::{
-    remoting::{Names, Packet, code},
+    remoting::{Packet, code},
     rocketmq::client_name,
 };
 
 use super::{
-    Asked, BROKER, Outcome, Peer,
+    Asked, Outcome, Peer,
+    heartbeat::{Consumer, Heartbeat, Party},
     registry::{Attendee, member_id, nudge},
-    routes::queue_count,
-    with_json,
 };
 use crate::standing;
 
 /// The connection renews each second, so this matters only if the server stalls.
 const LEASE: Duration = Duration::from_secs(120);
-
-/// What a consumer has said of itself.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Consumer {
-    pub names: Names,
-    pub reading: Reading,
-    pub is_broadcast: bool,
-    pub topics: BTreeMap<TopicName, Filter>,
-    /// The topics whose filters can't be read. Their messages are kept for it all the same.
-    pub refused: BTreeSet<TopicName>,
-    /// Why some of its subscriptions can't be had.
-    pub fault: Option<Error>,
-}
 
 /// A client's place in one group.
 pub(super) struct Membership {
@@ -56,120 +40,14 @@ pub(super) struct Membership {
     nudges: u8,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Heartbeat {
-    #[serde(rename = "clientID")]
-    client: String,
-    producer_data_set: Option<Vec<Party>>,
-    consumer_data_set: Option<Vec<Party>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Party {
-    group_name: Option<String>,
-    consume_type: Option<String>,
-    message_model: Option<String>,
-    consume_from_where: Option<String>,
-    subscription_data_set: Option<Vec<Subscription>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Subscription {
-    topic: String,
-    sub_string: Option<String>,
-    expression_type: Option<String>,
-    sub_version: Option<i64>,
-}
-
 /// Tools read as these groups. They only look, so they hold no message back and use none up.
 pub(super) fn only_looks(group: &GroupName) -> bool {
     let name = group.as_str().rsplit('%').next().unwrap_or_default();
     name == "TOOLS_CONSUMER" || name.starts_with("CID_RMQ_SYS_")
 }
 
-pub(super) fn filter(expression: Option<&str>, kind: Option<&str>) -> Result<Filter> {
-    Filter::of(expression.unwrap_or_default(), kind == Some("SQL92"))
-}
-
 fn matches_all(filter: &Filter) -> bool {
     !filter.is_sql() && filter.tags().is_none()
-}
-
-pub(super) fn check_filter(asked: &Asked) -> Result<Outcome> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Body {
-        subscription_data: Subscription,
-    }
-    let refusal = asked.body::<Body>()?.subscription_data.filter().err();
-    Ok(refusal.map_or_else(Packet::ok, |refusal| Packet::failure(code::BAD_FILTER, refusal)).into())
-}
-
-impl Subscription {
-    fn filter(&self) -> Result<Filter> {
-        filter(self.sub_string.as_deref(), self.expression_type.as_deref())
-    }
-}
-
-impl Consumer {
-    /// One that pulls with no heartbeat first.
-    pub fn unannounced(names: &Names) -> Self {
-        let reading = Reading { seeks: true, beginning: Beginning::Unstated };
-        Self {
-            names: names.clone(),
-            reading,
-            is_broadcast: false,
-            topics: BTreeMap::new(),
-            refused: BTreeSet::new(),
-            fault: None,
-        }
-    }
-
-    pub fn consume_from_where(&self) -> &'static str {
-        match self.reading.beginning {
-            Beginning::Oldest => "CONSUME_FROM_FIRST_OFFSET",
-            Beginning::Chosen if !self.is_broadcast => "CONSUME_FROM_TIMESTAMP",
-            _ => "CONSUME_FROM_LAST_OFFSET",
-        }
-    }
-
-    fn of(party: &Party, names: &Names) -> Self {
-        let seeks = party.consume_type.as_deref() == Some("CONSUME_ACTIVELY");
-        let is_broadcast = party
-            .message_model
-            .as_ref()
-            .is_some_and(|model| model.eq_ignore_ascii_case("BROADCASTING"));
-        let beginning = match party.consume_from_where.as_deref() {
-            _ if is_broadcast => Beginning::Chosen,
-            Some("CONSUME_FROM_TIMESTAMP") => Beginning::Chosen,
-            Some("CONSUME_FROM_FIRST_OFFSET") => Beginning::Oldest,
-            // Java's pull consumers say this whatever they are set to.
-            Some("CONSUME_FROM_LAST_OFFSET") if !seeks => Beginning::Newest,
-            _ => Beginning::Unstated,
-        };
-        let mut consumer = Self {
-            reading: Reading { seeks, beginning },
-            is_broadcast,
-            ..Self::unannounced(names)
-        };
-        for subscription in party.subscription_data_set.iter().flatten() {
-            match (names.source(&subscription.topic), subscription.filter()) {
-                (Ok(Source::Topic(topic)), Ok(filter)) => {
-                    drop(consumer.topics.insert(topic, filter))
-                }
-                (Ok(Source::Topic(topic)), Err(fault)) => {
-                    consumer.refused.insert(topic);
-                    consumer.fault = Some(fault);
-                }
-                (Ok(_), _) => {}
-                (Err(fault), _) => consumer.fault = Some(fault),
-            }
-        }
-        consumer
-    }
 }
 
 impl Peer {
@@ -198,13 +76,9 @@ impl Peer {
             let consumer = Consumer::of(&party, &asked.names);
             fault = group.clone().err().or(consumer.fault.clone()).or(fault);
             if let Some(group) = group.ok().filter(|group| !only_looks(group)) {
-                let versions =
-                    party.subscription_data_set.iter().flatten().flat_map(|own| own.sub_version);
                 left_out.remove(&group);
                 self.announce(asked, group.clone(), consumer);
-                self.memberships
-                    .entry(group)
-                    .and_modify(|own| own.version = Some(versions.max().unwrap_or(0)));
+                self.memberships.entry(group).and_modify(|own| own.version = Some(party.version()));
             }
         }
         left_out.iter().for_each(|group| self.leave(group));
@@ -391,73 +265,4 @@ impl Peer {
     fn start_leaving(&mut self, member: Option<MemberId>) {
         member.into_iter().for_each(|member| self.start(Outcome::confirm(Request::Leave(member))));
     }
-
-    /// The members that share the queues, and the asker's place among them. One that would read
-    /// none of its share is left out, unless all would be.
-    fn sharers(&self, group: &GroupName) -> (Vec<Attendee>, Option<usize>) {
-        self.registry.share(self.id, group);
-        let mut members = self.registry.members(group);
-        members.retain(|(_, member)| member.shares && !member.consumer.is_broadcast);
-        let reads = |Attendee { is_rival, consumer, .. }: &Attendee| {
-            !is_rival
-                && consumer.fault.is_none()
-                && (consumer.reading.seeks || !consumer.topics.is_empty())
-        };
-        if members.iter().any(|(_, member)| reads(member)) {
-            members.retain(|(_, member)| reads(member));
-        }
-        let place = members.iter().position(|(peer, _)| *peer == self.id);
-        (members.into_iter().map(|(_, member)| member).collect(), place)
-    }
-
-    pub(super) fn list_members(&mut self, asked: &Asked) -> Result<Outcome> {
-        let group = asked.group("consumerGroup")?;
-        let (members, place) = self.sharers(&group);
-        let mut ids = Vec::from_iter(members.into_iter().map(|member| member.client));
-        // A client finds its place by its id. With a twin it would find the twin's, so the others get
-        // names that sort around its own.
-        let own = self.memberships.contains_key(&group).then_some(self.name.as_str());
-        if ids
-            .iter()
-            .enumerate()
-            .any(|(other, id)| Some(other) != place && Some(id.as_str()) == own)
-        {
-            for (other, id) in ids.iter_mut().enumerate().filter(|(other, _)| Some(*other) != place)
-            {
-                *id = format!("{}{other:05}", if Some(other) < place { ' ' } else { char::MAX });
-            }
-        }
-        Ok(match ids.is_empty() {
-            true => Packet::failure(
-                code::SYSTEM_ERROR,
-                format_args!("{group} has no member; send a heartbeat"),
-            ),
-            false => with_json(json!({ "consumerIdList": ids })),
-        }
-        .into())
-    }
-
-    /// For a consumer that leaves the dividing to the broker. It is always to pull, and never to pop.
-    pub(super) fn assignment(&mut self, asked: &Asked) -> Result<Outcome> {
-        let (group, topic) = assignment_for(asked)?;
-        let (members, place) = self.sharers(&group);
-        Ok(queue_count(asked.names.source(&topic)?, move |_, count| {
-            let own = (0..usize::from(count))
-                .filter(|queue| place.is_some_and(|place| queue % members.len() == place));
-            let own = own.map(|queue| json!({ "messageQueue": { "topic": topic, "brokerName": BROKER, "queueId": queue }, "mode": "PULL" }));
-            with_json(json!({ "messageQueueAssignments": Vec::from_iter(own) }))
-        }))
-    }
-}
-
-/// The group that asks for its queues, and the topic as it names it.
-pub(super) fn assignment_for(asked: &Asked) -> Result<(GroupName, String)> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Body {
-        topic: String,
-        consumer_group: String,
-    }
-    let Body { topic, consumer_group } = asked.body()?;
-    Ok((asked.names.group(&consumer_group)?, topic))
 }

@@ -6,15 +6,19 @@
 mod admin;
 mod connection;
 mod consume;
+mod heartbeat;
 mod members;
 mod offsets;
+mod outcome;
 mod registry;
 mod routes;
 mod send;
+mod sharing;
 mod transactions;
 
+use connection::Peer;
 pub(crate) use connection::serve;
-use connection::{Outcome, Peer};
+use outcome::Outcome;
 pub(crate) use registry::Registry;
 use serde::de::DeserializeOwned;
 use yizhan_core::{
@@ -47,7 +51,7 @@ impl Peer {
             code::MEMBERS | code::CONSUMER_CONNECTIONS => {
                 (Right::READ, Source::Retries(asked.group("consumerGroup")?))
             }
-            code::ASSIGNMENT => (Right::READ, Source::Retries(members::assignment_for(&asked)?.0)),
+            code::ASSIGNMENT => (Right::READ, Source::Retries(sharing::assignment_for(&asked)?.0)),
             code::ROUTE | code::TOPIC_SETTINGS
                 if let Ok(own @ (Source::Retries(_) | Source::DeadLetters(_))) = asked.source() =>
             {
@@ -75,7 +79,7 @@ impl Peer {
             code::UNREGISTER => self.unregister(asked),
             code::MEMBERS => self.list_members(asked),
             code::ASSIGNMENT => self.assignment(asked),
-            code::CHECK_FILTER => members::check_filter(asked),
+            code::CHECK_FILTER => heartbeat::check_filter(asked),
             code::ROUTE => self.route(asked),
             code::CLUSTER => Ok(self.cluster()),
             _ => self.administer(asked),

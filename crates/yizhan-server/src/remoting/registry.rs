@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use yizhan_core::{ClientName, GroupName, MemberId, operation::Source};
 use yizhan_wire::remoting::{Packet, code};
 
-use super::members::Consumer;
+use super::heartbeat::Consumer;
 
 /// The most addresses that are remembered as having had the hint about the VIP port.
 const HINTS: usize = 1024;
