@@ -1,5 +1,5 @@
 //! Serves an open [`Engine`](yizhan_engine::Engine) over TCP. A protocol here only translates to
-//! the engine's operations, and holds no delivery rule.
+//! the engine's operations: it says what its client's words and silences mean, and the engine decides.
 //!
 //! ```
 //! use yizhan_engine::{Engine, Opening, disk::MemoryDisk};
@@ -14,6 +14,7 @@
 //! # }
 //! ```
 
+mod caller;
 mod check_back;
 mod embedding;
 mod flow;

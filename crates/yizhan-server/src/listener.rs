@@ -23,10 +23,12 @@ use yizhan_core::{Error, ErrorKind, Result};
 use yizhan_engine::Engine;
 
 use crate::{
-    Access, Identity, Limits, http,
+    Access, Identity, Limits,
+    caller::Caller,
+    http,
     lobby::Lobby,
     native, remoting,
-    station::{Advertised, Caller, Protocol, Station},
+    station::{Advertised, Protocol, Station},
 };
 
 /// How long a stopping server waits for its clients to take their last answers.
@@ -146,29 +148,30 @@ impl Server {
             let (has_seat, next_review) = lobby.review(is_full);
             let accepting = select_all(self.listeners.iter().map(|own| Box::pin(own.accept())));
             tokio::select! {
-                           () = &mut shutdown => break Ok(()),
-                           outcome = &mut engine_stopped => break outcome,
-                           Some(_) = connections.join_next() => {}
-                           () = sleep_until(next_review.unwrap_or_else(Instant::now)), if next_review.is_some() => {}
-                           (accepted, ..) = accepting, if has_seat && !is_full => match accepted {
-                               Ok((stream, address)) => lobby.seat(|seat| {
-                                   let local = stream.local_addr().unwrap_or(self.address).ip().to_canonical();
-                                   let caller = Caller {
-                                       station: station.clone(),
-                                       address: SocketAddr::new(address.ip().to_canonical(), address.port()),
-                                       local: SocketAddr::new(local, self.address.port()),
-                                       lacks_tls: self.requires_tls,
-                                       seat,
-            hang_up: Default::default(), has_broken: false.into(),
-                                   };
-                                   connections.spawn(serve_one(stream, caller, self.identity.clone(), routes.clone()))
-                               }),
-                               Err(cause) => {
-                                   tracing::warn!("can't accept a connection: {cause}");
-                                   sleep(ACCEPT_RETRY).await;
-                               }
-                           },
-                       }
+                () = &mut shutdown => break Ok(()),
+                outcome = &mut engine_stopped => break outcome,
+                Some(_) = connections.join_next() => {}
+                () = sleep_until(next_review.unwrap_or_else(Instant::now)), if next_review.is_some() => {}
+                (accepted, ..) = accepting, if has_seat && !is_full => match accepted {
+                    Ok((stream, address)) => lobby.seat(|seat| {
+                        let local = stream.local_addr().unwrap_or(self.address).ip().to_canonical();
+                        let caller = Caller {
+                            station: station.clone(),
+                            address: SocketAddr::new(address.ip().to_canonical(), address.port()),
+                            local: SocketAddr::new(local, self.address.port()),
+                            lacks_tls: self.requires_tls,
+                            seat,
+                            hang_up: Default::default(),
+                            has_broken: false.into(),
+                        };
+                        connections.spawn(serve_one(stream, caller, self.identity.clone(), routes.clone()))
+                    }),
+                    Err(cause) => {
+                        tracing::warn!("can't accept a connection: {cause}");
+                        sleep(ACCEPT_RETRY).await;
+                    }
+                },
+            }
         };
         drop((self.listeners, stopping));
         let _ = timeout(FAREWELL, async { while connections.join_next().await.is_some() {} }).await;

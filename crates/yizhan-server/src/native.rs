@@ -16,12 +16,13 @@ use yizhan_engine::{Answers, Connection};
 use yizhan_wire::{Frame, FrameReader, FrameWriter, Hello, NO_CALL, Proof, VERSION, signature};
 
 use crate::{
+    caller::Caller,
     flow::{
         Claim, HANG_UP_PATIENCE, TICK, TURN_BYTES, UNANSWERED_BYTES, UNANSWERED_CALLS,
         UNWRITTEN_BYTES,
     },
     keys::Key,
-    station::{Caller, Station},
+    station::Station,
 };
 
 /// The most in a frame from a client that has yet to say who it is.

@@ -1,34 +1,23 @@
-//! What all of a server's connections share, and what each protocol is told of its own.
+//! What all of a server's connections share.
 
 use std::{
     net::SocketAddr,
     path::Path,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering},
+        atomic::{AtomicU64, Ordering},
     },
 };
 
-use tokio::{
-    sync::{Notify, watch},
-    task::{JoinSet, spawn_blocking},
-    time::{Instant, sleep},
-};
+use tokio::{sync::watch, task::spawn_blocking};
 use yizhan_core::{
-    Error, ErrorKind, Result, SessionId,
+    Error, Result, SessionId,
     operation::{KeyCall, Reply},
     rights::Pass,
 };
 use yizhan_engine::{Answers, Connection, Engine};
 
-use crate::{
-    Keys,
-    flow::{ALLOWANCE_BYTES, Budget, TICK},
-    grpc::Clients,
-    keys::Key,
-    lobby::Seat,
-    remoting::Registry,
-};
+use crate::{Keys, flow::Budget, grpc::Clients, keys::Key, remoting::Registry};
 
 /// Who may use a server that has no access key yet. Once it has one, every request needs one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,21 +85,6 @@ pub(crate) struct Advertised {
     pub resolved: Option<SocketAddr>,
 }
 
-/// One connection.
-pub(crate) struct Caller {
-    pub station: Arc<Station>,
-    pub address: SocketAddr,
-    /// The address that it dialled, as far as this machine can tell, on the main port.
-    pub local: SocketAddr,
-    /// Whether the server requires TLS, and this has none.
-    pub lacks_tls: bool,
-    pub seat: Seat,
-    /// Ends it, if it is one of HTTP.
-    pub hang_up: Notify,
-    /// Whether it has ended in an error, so that its last response may not have arrived.
-    pub has_broken: AtomicBool,
-}
-
 impl Station {
     pub fn new(
         engine: Engine,
@@ -170,38 +144,5 @@ impl Station {
 
     pub async fn stopped(&self) {
         let _ = self.stopping.clone().changed().await;
-    }
-}
-
-impl Caller {
-    /// Who a request is from. The connection's handshake is over once that is somebody.
-    pub fn identify(
-        &self,
-        name: Option<&str>,
-        proves: impl FnOnce(&str) -> bool,
-    ) -> Result<Arc<Key>> {
-        self.check_tls()?;
-        self.station.identify(name, proves).inspect(|_| self.seat.leave())
-    }
-
-    /// Hangs up unless what this gives is dropped in time. HTTP/2 lets a client leave a response unread
-    /// while its socket is not.
-    pub fn await_reading(self: &Arc<Self>, response_bytes: usize) -> Option<JoinSet<()>> {
-        (response_bytes > ALLOWANCE_BYTES).then(|| {
-            let (caller, since, mut watcher) = (self.clone(), Instant::now(), JoinSet::new());
-            watcher.spawn(async move {
-                while since.elapsed() <= caller.station.budget.patience() {
-                    sleep(TICK).await;
-                }
-                caller.hang_up.notify_one();
-            });
-            watcher
-        })
-    }
-
-    pub fn check_tls(&self) -> Result<()> {
-        let message =
-            "this server requires TLS; turn it on in the client, as with ?tls=true or https://";
-        if self.lacks_tls { Err(Error::new(ErrorKind::Denied, message)) } else { Ok(()) }
     }
 }

@@ -31,7 +31,7 @@ use yizhan_wire::{
     signature,
 };
 
-use crate::{http::body, station::Caller};
+use crate::{caller::Caller, http::body};
 
 const LARGEST_SEND: usize = limits::FRAME.max;
 const LENGTH_BYTES: usize = 5;

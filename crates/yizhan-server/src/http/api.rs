@@ -20,7 +20,7 @@ use super::{
     front::{Asker, Front},
     problem,
 };
-use crate::{flow::Claim, station::Caller};
+use crate::{caller::Caller, flow::Claim};
 
 const JSON: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/json")];
 

@@ -24,8 +24,8 @@ use tokio::{
 use tower::Service;
 
 use crate::{
+    caller::Caller,
     flow::{Budget, TICK},
-    station::Caller,
 };
 
 /// How often a silent HTTP/2 client is asked whether it is there.

@@ -22,9 +22,10 @@ use yizhan_wire::signature;
 use super::{Problem, ezviz::Consumers};
 use crate::{
     Access,
+    caller::Caller,
     keys::{Key, Token},
     line::Line,
-    station::{Caller, Station},
+    station::Station,
 };
 
 /// What all HTTP requests share.

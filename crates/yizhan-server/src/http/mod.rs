@@ -23,10 +23,7 @@ pub(crate) use connection::serve;
 use front::Front;
 use problem::Problem;
 
-use crate::{
-    grpc,
-    station::{Caller, Station},
-};
+use crate::{caller::Caller, grpc, station::Station};
 
 /// All that is served on the server's own port.
 pub(crate) fn routes(station: Arc<Station>) -> Router {

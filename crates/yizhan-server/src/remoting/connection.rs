@@ -33,12 +33,12 @@ use super::{
     routes::Whereabouts,
 };
 use crate::{
+    caller::Caller,
     flow::{
         self, Claim, HANG_UP_PATIENCE, TURN_BYTES, UNANSWERED_BYTES, UNANSWERED_CALLS,
         UNWRITTEN_BYTES,
     },
     keys::Key,
-    station::Caller,
 };
 
 /// A client sends a heartbeat every 30 s.

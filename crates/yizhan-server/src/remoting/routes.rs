@@ -10,7 +10,7 @@ use yizhan_core::{
 use yizhan_wire::remoting::{Packet, code};
 
 use super::{Asked, BROKER, CLUSTER, Outcome, Peer, with_json};
-use crate::station::{Advertised, Caller};
+use crate::{caller::Caller, station::Advertised};
 
 /// The releases of Apache's Java client that dial the VIP port unless they are told not to, up to
 /// 4.5.0. ONS's and Go's clients have numbers in that range too, and don't.

@@ -12,11 +12,11 @@ use yizhan_core::{GroupName, Receipt, Span, TopicName, operation::Verdict};
 use yizhan_wire::ezviz::code;
 
 use super::{Refusal, Result};
+use crate::caller::Caller;
 use crate::http::{
     front::{Asker, Front},
     leasing::{Lease, Wish, spans_of},
 };
-use crate::station::Caller;
 
 const MOST_CONSUMERS: usize = 10_000;
 const MOST_MESSAGES: u32 = 500;
