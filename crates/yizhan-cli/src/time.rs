@@ -1,13 +1,31 @@
 //! Times, as people type them.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use yizhan::{RewindTo, Timestamp};
+use yizhan::{Due, RewindTo, Timestamp};
 use yizhan_core::notation::parse_duration;
 
+/// When a message is to be released.
+#[derive(clap::Args)]
+#[group(multiple = false)]
+pub struct When {
+    /// Release it this long from now, such as 30m
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    delay: Option<Duration>,
+    /// Release it at this time, such as 2027-01-31T09:00:00+08:00
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    at: Option<Timestamp>,
+}
+
+impl When {
+    pub fn due(&self) -> Option<Due> {
+        self.delay.map(Due::After).or(self.at.map(Due::At))
+    }
+}
+
 /// An RFC 3339 time, or a date and time with no offset, which is local.
-pub fn parse_time(text: &str) -> Result<Timestamp> {
+fn parse_time(text: &str) -> Result<Timestamp> {
     let local = |_| -> Result<jiff::Timestamp> {
         let zone = jiff::tz::TimeZone::try_system()?;
         Ok(zone.to_timestamp(text.parse()?)?)

@@ -6,7 +6,6 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use futures_util::TryStreamExt;
 use yizhan::{
     Filter, OnDead, OrderBy, RewindTo, TopicName,
@@ -14,6 +13,7 @@ use yizhan::{
 };
 use yizhan_core::notation::{Choice, parse_ladder, parse_limit, show_duration};
 
+use super::one_of;
 use crate::{
     output::{self, inert},
     prompt::Consent,
@@ -86,11 +86,6 @@ pub struct Settings {
     /// Where the group starts in --topic, if that is new to it: start, end, a time, or how long ago
     #[arg(long, value_name = "PLACE", requires = "topic", value_parser = parse_place)]
     from: Option<RewindTo>,
-}
-
-pub fn one_of<T: Choice + Send + Sync>() -> impl TypedValueParser<Value = T> {
-    let words = PossibleValuesParser::new(T::WORDS.iter().map(|(word, _)| word));
-    words.try_map(|word| T::from_word(&word))
 }
 
 pub async fn run(command: Command, admin: &Admin, json: bool) -> Result<()> {

@@ -11,12 +11,14 @@ use yizhan::{
     TopicName,
     admin::{KeyName, KeyReport, Pattern, Right, Rights, Secret},
 };
-use yizhan_core::notation::Choice;
-use yizhan_core::operation::{KeyCall, Reply};
+use yizhan_core::{
+    notation::Choice,
+    operation::{KeyCall, Reply},
+};
 use yizhan_engine::{Engine, disk::FileDisk};
 use yizhan_server::Keys;
 
-use super::{Shared, group::one_of};
+use super::{Shared, one_of};
 use crate::{output, prompt::Consent};
 
 #[derive(clap::Args)]

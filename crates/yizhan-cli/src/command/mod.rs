@@ -23,11 +23,13 @@ pub mod transaction;
 pub mod verify;
 
 use anyhow::{Result, anyhow};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use yizhan::Client;
+use yizhan_core::notation::Choice;
 
 use crate::signals::StopSignals;
 
-const DEFAULT_URL: &str = "yizhan://127.0.0.1:9876";
+const DEFAULT_ADDRESS: &str = "127.0.0.1:9876";
 
 /// The options of every command but `serve`.
 #[derive(clap::Args)]
@@ -45,7 +47,8 @@ pub struct Shared {
 impl Shared {
     /// Connects to the broker for some work, and then waits for what that has left under way.
     pub async fn with_client(&self, work: impl AsyncFnOnce(&Client) -> Result<()>) -> Result<()> {
-        let mq = Client::connect(self.url.as_deref().unwrap_or(DEFAULT_URL)).await?;
+        let url = self.url.clone().unwrap_or_else(|| format!("yizhan://{DEFAULT_ADDRESS}"));
+        let mq = Client::connect(&url).await?;
         let outcome = work(&mq).await;
         let mut signals = StopSignals::catch()?;
         tokio::select! {
@@ -53,4 +56,10 @@ impl Shared {
             () = signals.next() => outcome.and(Err(anyhow!("interrupted while closing"))),
         }
     }
+}
+
+/// Parses a choice by its word, and lists the words in the help.
+fn one_of<T: Choice + Send + Sync>() -> impl TypedValueParser<Value = T> {
+    let words = PossibleValuesParser::new(T::WORDS.iter().map(|(word, _)| word));
+    words.try_map(|word| T::from_word(&word))
 }

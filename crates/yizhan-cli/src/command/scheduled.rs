@@ -5,10 +5,9 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::{TryStreamExt, future::ready};
 use serde_json::json;
-use yizhan::{Client, Due, MessageId, Timestamp, Which};
-use yizhan_core::notation::parse_duration;
+use yizhan::{Client, Due, MessageId, Which};
 
-use crate::{output, prompt::Consent, time::parse_time};
+use crate::{output, prompt::Consent, time::When};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -42,24 +41,6 @@ pub struct Selector {
     /// Only those with this business key
     #[arg(long)]
     key: Option<String>,
-}
-
-/// When a message is to be released.
-#[derive(clap::Args)]
-#[group(multiple = false)]
-pub struct When {
-    /// Release it this long from now, such as 30m
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    delay: Option<Duration>,
-    /// Release it at this time, such as 2027-01-31T09:00:00+08:00
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    at: Option<Timestamp>,
-}
-
-impl When {
-    pub fn due(&self) -> Option<Due> {
-        self.delay.map(Due::After).or(self.at.map(Due::At))
-    }
 }
 
 impl Selector {

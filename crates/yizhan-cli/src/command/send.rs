@@ -13,8 +13,7 @@ use tokio::io::{AsyncWriteExt, Stdout};
 use yizhan::{Client, Due, Message, MessageId, TopicName};
 use yizhan_core::limits;
 
-use super::scheduled::When;
-use crate::{lines, output};
+use crate::{lines, output, time::When};
 
 /// Reading waits while this much is unconfirmed.
 const UNCONFIRMED_BYTES: usize = 4 << 20;

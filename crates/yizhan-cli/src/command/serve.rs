@@ -13,10 +13,10 @@ use yizhan_core::{limits::FRAME, notation::parse_size};
 use yizhan_engine::{Engine, Opening, disk::FileDisk};
 use yizhan_server::{Access, Identity, Limits, Server};
 
+use super::DEFAULT_ADDRESS;
 use crate::signals::StopSignals;
 
 const DEFAULT_DATA_DIR: &str = "yizhan-data";
-const DEFAULT_ADDRESS: &str = "127.0.0.1:9876";
 
 /// What the log line that announces the server starts with. Its URL follows.
 pub const READY: &str = "listening on ";
