@@ -43,7 +43,7 @@ impl Identity {
     }
 
     /// Reads a PEM file that has both. If there is none, it makes a self-signed one there.
-    pub fn kept_in(path: &Path) -> Result<Self> {
+    fn kept_in(path: &Path) -> Result<Self> {
         let load = || match fs::read(path) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
                 let pem = self_signed()?;

@@ -1,6 +1,6 @@
 //! gRPC, call by call. The stock clients have tests of their own, beside the binary.
 
-use std::{fs, os::unix::fs::PermissionsExt, time::Duration};
+use std::{fs, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -13,7 +13,10 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::TcpStream;
 use tonic::{body::Body, client::Grpc};
 use tonic_prost::ProstCodec;
-use yizhan_engine::{Engine, Opening, disk::MemoryDisk};
+use yizhan_engine::{
+    Engine, Opening,
+    disk::{FileDisk, MemoryDisk},
+};
 use yizhan_server::{Access, Identity, Server};
 use yizhan_wire::grpc::*;
 
@@ -212,11 +215,14 @@ async fn what_can_not_be_done_is_refused_with_the_cause_and_stores_nothing() {
 fn a_certificate_is_made_once_for_its_owner_alone_and_a_broken_one_is_named() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("tls.pem");
+    let engine = Engine::open(FileDisk::open(directory.path()).unwrap(), Opening::Server).unwrap();
     let [first, second] =
-        [(); 2].map(|()| Identity::kept_in(&path).map(|_| fs::read(&path).unwrap()).unwrap());
-    assert!(first == second && fs::metadata(&path).unwrap().permissions().mode() & 0o077 == 0);
+        [(); 2].map(|()| Identity::of(&engine).map(|_| fs::read(&path).unwrap()).unwrap());
+    assert!(first == second);
+    #[cfg(unix)]
+    assert_eq!(std::os::unix::fs::MetadataExt::mode(&fs::metadata(&path).unwrap()) & 0o077, 0);
     fs::write(&path, "not a key").unwrap();
-    assert!(Identity::kept_in(&path).unwrap_err().message().contains("tls.pem"));
+    assert!(Identity::of(&engine).unwrap_err().message().contains("tls.pem"));
 }
 
 #[tokio::test]

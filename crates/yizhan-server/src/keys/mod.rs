@@ -125,7 +125,7 @@ impl Keys {
     }
 
     /// Whether a key has ever been made, so that every request needs one.
-    pub fn are_needed(&self) -> bool {
+    pub(crate) fn are_needed(&self) -> bool {
         self.all.read().is_some()
     }
 

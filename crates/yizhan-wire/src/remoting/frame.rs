@@ -87,7 +87,7 @@ impl Packet {
     }
 
     /// A response, which has yet to be [addressed](Self::answering).
-    pub fn response(code: i32) -> Self {
+    fn response(code: i32) -> Self {
         Self { code, version: VERSION, flag: RESPONSE, ..Self::default() }
     }
 
