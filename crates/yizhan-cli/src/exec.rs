@@ -7,13 +7,14 @@ use std::{
     time::Duration,
 };
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::{ChildStderr, Command},
 };
 use yizhan::Delivery;
 use yizhan_core::limits;
+
+use crate::platform;
 
 /// Something that the command left running can keep its standard error open for ever.
 const STDERR_PATIENCE: Duration = Duration::from_millis(200);
@@ -53,8 +54,8 @@ async fn spawn_and_wait(
     let mut command = Command::new("sh");
     command.arg("-c").arg(script).envs(variables(group, delivery));
     let mut child =
-        command.stdin(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
-    let mut running = ProcessGroup(child.id().and_then(|id| Pid::from_raw(id as i32)));
+        platform::lead_group(&mut command).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let mut running = ProcessGroup(child.id());
     let (stdin, stderr) = (child.stdin.take(), child.stderr.take());
 
     let mut pipes = std::pin::pin!(async {
@@ -105,12 +106,12 @@ async fn relay(stderr: Option<ChildStderr>, tail: &mut Vec<u8>) {
 }
 
 /// Kills a process group when dropped.
-struct ProcessGroup(Option<Pid>);
+struct ProcessGroup(Option<u32>);
 
 impl Drop for ProcessGroup {
     fn drop(&mut self) {
         if let Some(leader) = self.0 {
-            let _ = kill_process_group(leader, Signal::KILL);
+            platform::kill_group(leader);
         }
     }
 }

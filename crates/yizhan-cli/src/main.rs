@@ -7,6 +7,7 @@ mod exec;
 mod lines;
 mod log;
 mod output;
+mod platform;
 mod prompt;
 mod signals;
 mod time;

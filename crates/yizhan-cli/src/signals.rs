@@ -2,20 +2,21 @@
 
 use std::io;
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use crate::platform::{self, Signals};
 
-/// SIGTERM and Ctrl-C. From the moment this is made, neither kills the process.
-pub struct StopSignals(Signal, Signal);
+/// Ctrl-C, and SIGTERM or on Windows Ctrl-Break. From the moment this is made, neither kills the process.
+pub struct StopSignals(Signals);
 
 impl StopSignals {
     pub fn catch() -> io::Result<Self> {
-        Ok(Self(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
+        platform::catch_signals().map(Self)
     }
 
     pub async fn next(&mut self) {
+        let Self((terminate, interrupt)) = self;
         tokio::select! {
-            _ = self.0.recv() => {}
-            _ = self.1.recv() => {}
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
         }
     }
 }

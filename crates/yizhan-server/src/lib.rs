@@ -25,6 +25,7 @@ mod line;
 mod listener;
 mod lobby;
 mod native;
+mod platform;
 mod private_file;
 mod remoting;
 mod standing;

@@ -10,7 +10,6 @@ use std::{
 
 use axum::Router;
 use futures_util::future::select_all;
-use rustix::process::{Resource, getrlimit};
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader},
     net::{TcpListener, TcpStream, lookup_host},
@@ -27,7 +26,7 @@ use crate::{
     caller::Caller,
     http,
     lobby::Lobby,
-    native, remoting,
+    native, platform, remoting,
     station::{Advertised, Protocol, Station},
 };
 
@@ -139,9 +138,7 @@ impl Server {
         (station.advertised, station.has_vip) = (self.advertised, self.listeners.len() > 1);
         let (station, lobby) = (Arc::new(station), Arc::<Lobby>::default());
         let (routes, mut connections) = (http::routes(station.clone()), JoinSet::new());
-        let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |n| n as usize);
-        let most =
-            descriptors.saturating_sub(SPARE_DESCRIPTORS).min(self.limits.connections).max(1);
+        let most = most_connections(self.limits.connections);
         let (mut shutdown, mut engine_stopped) = (pin!(shutdown), pin!(engine.stopped()));
         let outcome = loop {
             let is_full = connections.len() >= most;
@@ -178,6 +175,18 @@ impl Server {
         connections.shutdown().await;
         outcome
     }
+}
+
+/// As many as are wanted, if the limit on open files allows it.
+fn most_connections(wanted: usize) -> usize {
+    let files = platform::most_open_files();
+    let most = files.saturating_sub(SPARE_DESCRIPTORS).min(wanted).max(1);
+    if most < wanted {
+        tracing::info!(
+            "the limit of {files} open files allows {most} connections, and not {wanted}"
+        );
+    }
+    most
 }
 
 async fn listen(candidates: &[SocketAddr], address: &str) -> Result<TcpListener> {

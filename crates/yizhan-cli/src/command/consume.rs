@@ -1,9 +1,7 @@
 //! `yizhan consume`.
 
 use std::{
-    fs::File,
     io::{self, Write},
-    os::fd::AsFd,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -14,7 +12,7 @@ use tokio::time::timeout;
 use yizhan::{Acker, Client, Consumer, Delivery, Receiver, RewindTo};
 use yizhan_core::{limits, notation::parse_duration};
 
-use crate::{exec, output, signals::StopSignals, time::parse_place};
+use crate::{exec, output, platform, signals::StopSignals, time::parse_place};
 
 /// The most messages in one write to standard output. A reader that takes longer than `SLOW_WRITE`
 /// gets fewer, which leaves the backlog to the other members.
@@ -92,7 +90,7 @@ struct Work<'a> {
 impl Work<'_> {
     /// Prints each body and a newline, and acks only what has been written.
     async fn print(&mut self, json: bool, signals: &mut StopSignals) -> Result<()> {
-        let stdout = Arc::new(File::from(io::stdout().as_fd().try_clone_to_owned()?));
+        let stdout = Arc::new(platform::direct_stdout()?);
         let progress = output::progress("consumed");
         let (mut text, mut batch_size, mut stopping) = (Vec::new(), 1, false);
         while self.wanted > 0 && !stopping {

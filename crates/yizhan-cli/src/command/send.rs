@@ -3,7 +3,6 @@
 use std::{
     ffi::OsString,
     io::{self, Read, Write},
-    os::unix::ffi::OsStringExt,
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -80,7 +79,7 @@ pub async fn run(arguments: Arguments, mq: &Client, json: bool) -> Result<()> {
         return send_lines(mq, &topic, &blank, json).await;
     }
     let body = match body {
-        Some(body) => body.into_vec(),
+        Some(body) => body.into_encoded_bytes(),
         // On another thread, so that the connection is looked after however long this takes.
         None => tokio::task::spawn_blocking(read_body).await??,
     };

@@ -7,14 +7,13 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, builder::BoolishValueParser};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Deserialize;
 use yizhan_core::{limits::FRAME, notation::parse_size};
 use yizhan_engine::{Engine, Opening, disk::FileDisk};
 use yizhan_server::{Access, Identity, Limits, Server};
 
 use super::DEFAULT_ADDRESS;
-use crate::signals::StopSignals;
+use crate::{platform, signals::StopSignals};
 
 const DEFAULT_DATA_DIR: &str = "yizhan-data";
 
@@ -89,9 +88,7 @@ pub async fn run(Arguments { settings: flags, config }: Arguments) -> Result<()>
             .map_or(usual.bytes_in_flight, |size| size as usize),
     };
     ensure!(limits.bytes_in_flight >= 2 * FRAME.max, "max-in-flight must be at least 32MiB");
-    // The usual limit of 1,024 open files is only for programs that can't handle more.
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    platform::allow_more_open_files();
 
     // The address first, so that a refusal leaves no data directory behind.
     let access = if anonymous { Access::Anonymous } else { Access::for_directory(&data_dir)? };

@@ -138,7 +138,7 @@ fn an_old_client_that_asks_for_a_route_gets_a_hint_in_the_log() {
     let mut request = Packet::request(code::ROUTE, 1).with("topic", "t");
     request.version = 293;
     Caller::to(&address).ask(request);
-    assert!(log.next().unwrap().contains("serve with --vip"));
+    assert!(log.find(|line| line.contains("WARN")).unwrap().contains("serve with --vip"));
 }
 
 #[test]
