@@ -104,11 +104,13 @@ impl<B: AsRef<[u8]>> Envelope<B> {
     }
 
     /// The size of the whole encoded message, in bytes.
+    #[doc(hidden)]
     pub fn size(&self) -> usize {
         self.bytes().len()
     }
 
     /// The same message, borrowed.
+    #[doc(hidden)]
     pub fn borrowed(&self) -> Envelope<&[u8]> {
         Envelope(self.bytes())
     }

@@ -95,8 +95,16 @@ impl Error {
 
     /// The same error, as the refusal of a whole batch on account of the message at `place`.
     #[must_use]
+    #[doc(hidden)]
     pub fn of_batch(self, place: usize) -> Self {
-        Self::new(self.kind, format!("message {} of the batch: {}", place + 1, self.message))
+        self.about(format_args!("message {} of the batch", place + 1))
+    }
+
+    /// The same error, with what it was about.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn about(&self, subject: impl fmt::Display) -> Self {
+        Self::new(self.kind, format!("{subject}: {}", self.message))
     }
 
     /// What went wrong, for a program to match on.

@@ -20,6 +20,7 @@ impl MessageId {
     pub(crate) const NUMBER_DIGITS: usize = 32;
 
     /// The id that spells `number` in upper-case hexadecimal.
+    #[doc(hidden)]
     pub fn from_number(number: u128) -> Self {
         let mut digits = [0; Self::NUMBER_DIGITS];
         for (pair, byte) in digits.chunks_exact_mut(2).zip(number.to_be_bytes()) {

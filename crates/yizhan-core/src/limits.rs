@@ -154,12 +154,14 @@ pub const RESEND_HORIZON: Duration = Duration::from_secs(30 * 60);
 impl Limit {
     /// Refuses a value past the limit.
     #[inline]
+    #[doc(hidden)]
     pub fn check(&self, value: usize) -> Result<()> {
         if value <= self.max { Ok(()) } else { Err(self.refusal(value)) }
     }
 
     /// The refusal for an amount past the limit, such as `5000000` or `"more than 4194304"`.
     #[cold]
+    #[doc(hidden)]
     pub fn refusal(&self, amount: impl std::fmt::Display) -> Error {
         let Self { what, stated, advice, .. } = self;
         let message = format!("{amount} {what}, and the limit is {stated}; {advice}");

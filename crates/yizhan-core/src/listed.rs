@@ -91,6 +91,7 @@ impl StoredMessage {
 
     /// Whether it is from this topic, has this business key, and last failed with an error that
     /// contains this text. Each that is `None` matches all.
+    #[doc(hidden)]
     pub fn matches(&self, topic: Option<&str>, key: Option<&str>, error: Option<&str>) -> bool {
         let mut keys = self.message.iter().flat_map(|message| message.keys());
         let last_error = self.failures.last().map_or("", |failure| failure.reason.as_str());

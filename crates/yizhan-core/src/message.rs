@@ -168,6 +168,7 @@ impl Message {
     }
 
     /// Whether RocketMQ gives a property of this name a meaning, so that a message can't have it.
+    #[doc(hidden)]
     pub fn is_reserved(name: &str) -> bool {
         RESERVED_PROPERTIES.binary_search(&name).is_ok()
     }

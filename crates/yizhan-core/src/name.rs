@@ -38,6 +38,7 @@ impl FromStr for ClientName {
 
 impl TopicName {
     /// Whether it is some group's [own](GroupName::resent_topic).
+    #[doc(hidden)]
     pub fn is_resent(&self) -> bool {
         self.0.starts_with(RESENT)
     }
@@ -55,6 +56,7 @@ impl GroupName {
     }
 
     /// Where messages are kept that were sent to its retry queue and are none of its own.
+    #[doc(hidden)]
     pub fn resent_topic(&self) -> TopicName {
         let (mut name, most) = (format!("{RESENT}{self}"), limits::NAME.max);
         if name.len() > most {

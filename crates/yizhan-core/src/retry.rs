@@ -36,6 +36,7 @@ impl Ladder {
     }
 
     /// The wait after a message has already been retried `retries` times and fails again.
+    #[doc(hidden)]
     pub fn wait_after(&self, retries: u32) -> Duration {
         self.0[(retries as usize).min(self.0.len() - 1)]
     }
@@ -74,6 +75,7 @@ pub struct RetryPolicy {
 
 impl RetryPolicy {
     /// The wait when a message that has been retried so often fails again, or `None` if it dies.
+    #[doc(hidden)]
     pub fn wait_after(&self, retries: u32) -> Option<Duration> {
         (retries < self.max_retries).then(|| self.ladder.wait_after(retries))
     }

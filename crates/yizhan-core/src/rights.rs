@@ -29,6 +29,7 @@ pub struct Pattern(Arc<str>);
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[cbor(index_only)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Right {
     /// Sending, and cancelling or deciding what was sent.
     #[n(0)]
@@ -68,8 +69,10 @@ pub struct Pass {
 
 impl Right {
     /// All three, for what any right allows.
+    #[doc(hidden)]
     pub const ANY: &[Self] = &[Self::Send, Self::Consume, Self::Admin];
     /// Those that allow reading a topic's messages.
+    #[doc(hidden)]
     pub const READ: &[Self] = &[Self::Consume, Self::Admin];
 }
 
@@ -87,6 +90,7 @@ impl Default for Rights {
 
 impl Rights {
     /// Each part that is `None` is all.
+    #[doc(hidden)]
     pub fn or_all(
         allow: Option<Vec<Right>>,
         topics: Option<Vec<Pattern>>,
@@ -101,7 +105,7 @@ impl Rights {
     }
 
     /// Whether they allow administering the whole broker, its keys included.
-    pub fn rule_all(&self) -> bool {
+    pub(crate) fn rule_all(&self) -> bool {
         let is_all = |patterns: &[Pattern]| patterns.iter().any(|own| own.as_str() == "*");
         self.allow.contains(&Right::Admin) && is_all(&self.topics) && is_all(&self.groups)
     }

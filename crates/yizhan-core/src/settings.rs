@@ -68,6 +68,8 @@ pub enum OnDead {
 }
 
 /// Settings to change in a group. Those left as `None` stay as they are.
+///
+/// It may gain fields, so end a literal with `..Default::default()`.
 #[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
 pub struct GroupChange {
     /// The waits between attempts.
@@ -93,6 +95,7 @@ pub struct GroupChange {
 impl GroupChange {
     /// These settings, and those of `other` that they leave as they are.
     #[must_use]
+    #[doc(hidden)]
     pub fn or(self, other: &Self) -> Self {
         Self {
             ladder: self.ladder.or_else(|| other.ladder.clone()),
@@ -105,6 +108,7 @@ impl GroupChange {
     }
 
     /// Refuses a setting that is past its limit.
+    #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
         limits::check_delay("the idle expiry", self.idle_expiry.unwrap_or_default())
     }
@@ -113,6 +117,7 @@ impl GroupChange {
 impl GroupSettings {
     /// These settings after a change.
     #[must_use]
+    #[doc(hidden)]
     pub fn changed(self, change: &GroupChange) -> Self {
         Self {
             retry: RetryPolicy {
@@ -128,6 +133,8 @@ impl GroupSettings {
 }
 
 /// Settings to change in a topic. Those left as `None` stay as they are.
+///
+/// It may gain fields, so end a literal with `..Default::default()`.
 #[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
 pub struct TopicChange {
     /// How many queues it has. A new topic has 8, and the number can only grow.
@@ -147,11 +154,13 @@ pub struct TopicChange {
     pub quota: Option<u64>,
     /// Whether it is a product's own queue, which no custom wiring file can consume or change.
     #[n(5)]
+    #[doc(hidden)]
     pub standard: Option<bool>,
 }
 
 impl TopicChange {
     /// Few read the traces that RocketMQ's clients send, so their topic keeps only the latest.
+    #[doc(hidden)]
     pub fn for_traces() -> Self {
         Self {
             max_age: Some(Duration::from_secs(72 * 3600)),
@@ -161,6 +170,7 @@ impl TopicChange {
     }
 
     /// Refuses a setting that is past its limit.
+    #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
         limits::QUEUES.check(self.queues.unwrap_or(0).into())?;
         limits::check_delay("the de-duplication window", self.dedup_window.unwrap_or_default())?;
@@ -188,6 +198,7 @@ pub struct Retention {
 impl Retention {
     /// These limits after a change.
     #[must_use]
+    #[doc(hidden)]
     pub fn changed(self, change: &TopicChange) -> Self {
         Self {
             max_age: change.max_age.map_or(self.max_age, unless_zero),

@@ -84,7 +84,7 @@ impl<T: Copy + Ord + Add<u64, Output = T>> Span<T> {
     }
 
     /// Grows to include `next` if that follows directly, and says whether it did.
-    pub fn absorb(&mut self, next: Self) -> bool {
+    pub(crate) fn absorb(&mut self, next: Self) -> bool {
         let follows = self.end() == next.first;
         if follows {
             self.count += next.count;

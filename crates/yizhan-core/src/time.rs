@@ -59,6 +59,7 @@ pub enum Due {
 
 impl Due {
     /// The time that this means at `now`, unless it is past the limit.
+    #[doc(hidden)]
     pub fn resolve(self, now: Timestamp) -> Result<Timestamp> {
         let due = match self {
             Self::After(delay) => now + delay,
@@ -116,5 +117,18 @@ impl<'de> serde::Deserialize<'de> for Timestamp {
         let time = String::deserialize(source)?.parse::<jiff::Timestamp>();
         let advice = |_| serde::de::Error::custom("write a time such as 2027-01-31T09:00:00+08:00");
         time.and_then(SystemTime::try_from).map(Self::from).map_err(advice)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_time_can_be_made_converted_and_shown() {
+        let last = Timestamp::from_millis(u64::MAX);
+        assert_eq!(last.as_millis(), u64::MAX / 1000);
+        assert!(SystemTime::from(last) >= UNIX_EPOCH + END_OF_9999);
+        assert!(last.to_string().starts_with("9999-"));
     }
 }

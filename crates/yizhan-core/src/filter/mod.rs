@@ -65,6 +65,7 @@ impl Filter {
 
     /// Whether it has a `NOT` before a comparison with no parentheses. RocketMQ takes that for the
     /// negation of the name alone, and then matches nothing.
+    #[doc(hidden)]
     pub fn has_bare_not(&self) -> bool {
         use tokens::Token;
         let is = |token: &Token, words: &[&str]| matches!(token, Token::Word(own) if words.iter().any(|word| own.eq_ignore_ascii_case(word)));

@@ -121,7 +121,7 @@ pub struct GroupPlace {
 
 impl BridgeCall {
     /// Whether it can change anything.
-    pub fn is_change(&self) -> bool {
+    pub(crate) fn is_change(&self) -> bool {
         !matches!(self, Self::Bookmarks(_) | Self::Read(..) | Self::Place(..) | Self::Failed(..))
     }
 }

@@ -40,16 +40,40 @@ pub struct KeyReport {
     pub ezviz_topic: Option<TopicName>,
 }
 
+impl KeyReport {
+    /// A key to make. The report may gain fields, so build it with this and not with a literal, and
+    /// end a literal of [`Rights`] with `..Default::default()`.
+    pub fn new(name: KeyName, rights: Rights) -> Self {
+        Self { name, rights, ezviz_topic: None }
+    }
+}
+
 /// An access key's secret, which `Debug` does not show.
-#[derive(Clone, PartialEq, Encode, Decode, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[cbor(transparent)]
-pub struct Secret(#[n(0)] pub String);
+pub struct Secret(
+    #[doc(hidden)]
+    #[n(0)]
+    pub String,
+);
 
 impl Secret {
+    /// The text itself.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+
     /// Spells random bytes so that a URL can carry them as they are.
+    #[doc(hidden)]
     pub fn from_random(bytes: [u8; 16]) -> Self {
         Self(format!("{:032x}", u128::from_le_bytes(bytes)))
+    }
+}
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text)
     }
 }
 

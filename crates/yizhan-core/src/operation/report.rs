@@ -139,6 +139,7 @@ impl SubscriptionReport {
     }
 
     /// How long its oldest unfinished message has waited. With no backlog that is a dead letter, and does not count.
+    #[doc(hidden)]
     pub fn waited(&self, now: Timestamp) -> std::time::Duration {
         now.since(self.oldest_unfinished_at.filter(|_| self.backlog > 0).unwrap_or(now))
     }

@@ -214,6 +214,7 @@ pub enum GroupState {
 
 impl Story {
     /// Marks the message as filtered out for each group whose state depended on a match.
+    #[doc(hidden)]
     pub fn apply_filters(&mut self, message: &Envelope<&[u8]>) {
         for group in &mut self.groups {
             if group.provided.take().is_some_and(|filter| !filter.matches(message)) {
