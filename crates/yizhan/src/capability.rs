@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use yizhan_core::{Error, ErrorKind, notation::Choice};
+use yizhan_core::{Error, ErrorKind};
 
 /// The longest that a cluster hides a message for, as a lease or until a retry.
 pub(crate) const CLUSTER_LONGEST_WAIT: Duration = Duration::from_secs(12 * 3600);
@@ -102,29 +102,4 @@ impl Capability {
 /// Finishes a sentence about a cluster.
 pub(crate) fn unsupported(rest: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Unsupported, format!("a RocketMQ cluster {rest}"))
-}
-
-/// The messages that a topic on a RocketMQ cluster takes. A topic of Yizhan's takes any.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MessageType {
-    /// Those that are none of the below.
-    Normal,
-    /// Those with an order key, and normal ones.
-    Fifo,
-    /// Those with a delay.
-    Delay,
-    /// Half messages.
-    Transaction,
-    /// Normal ones, and those with a delay. Brokers need `enableMixedMessageType` for it.
-    Mixed,
-}
-
-impl Choice for MessageType {
-    const WORDS: &[(&str, Self)] = &[
-        ("normal", Self::Normal),
-        ("fifo", Self::Fifo),
-        ("delay", Self::Delay),
-        ("transaction", Self::Transaction),
-        ("mixed", Self::Mixed),
-    ];
 }

@@ -1,32 +1,19 @@
-//! Connecting, and sending.
+//! The client, and sending.
 
-use std::{fmt, time::Duration};
+use std::fmt;
 
 use tracing::Instrument;
 use yizhan_core::{
-    BatchBuilder, Due, Error, ErrorKind, Message, MessageId, Result, limits,
+    BatchBuilder, Due, Error, ErrorKind, Message, MessageId, Result,
     operation::{Command, Manner, Reply, Request, Which},
 };
 
-#[cfg(feature = "rocketmq4")]
-use crate::backend::classic::Classic;
-#[cfg(feature = "rocketmq")]
-use crate::backend::cluster::Cluster;
-#[cfg(feature = "embedded")]
-use crate::backend::embedded::Embedded;
-#[cfg(feature = "ezviz")]
-use crate::backend::ezviz::Ezviz;
-#[cfg(feature = "remote")]
-use crate::backend::remote::Remote;
 use crate::{
     Capability, Consumer, ProducerBuilder,
     admin::{Admin, Explanation},
-    backend::{AccessKey, Backend},
     link::Link,
     trace,
 };
-
-pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A batch is drawn from its iterator this much at a time.
 const BATCH_WINDOW_BYTES: usize = 16 << 20;
@@ -40,40 +27,7 @@ pub struct Client {
     pub(crate) link: Link,
 }
 
-/// The options of a [`Client`].
-#[derive(Clone)]
-#[must_use]
-pub struct ClientBuilder {
-    name: Option<String>,
-    #[cfg_attr(
-        not(feature = "remote"),
-        expect(dead_code, reason = "an embedded engine asks for none")
-    )]
-    key: Option<AccessKey>,
-    timeout: Duration,
-    #[cfg(feature = "embedded")]
-    clock: Option<crate::ManualClock>,
-}
-
 impl Client {
-    /// Connects to `file:PATH`, `memory:`, `yizhan://HOST[:PORT]` or `rocketmq://HOST[:PORT]`.
-    ///
-    /// It fails at once if the server is not there. After that it reconnects by itself.
-    pub async fn connect(url: impl AsRef<str>) -> Result<Self> {
-        Self::builder().connect(url).await
-    }
-
-    /// Sets options before connecting.
-    pub fn builder() -> ClientBuilder {
-        ClientBuilder {
-            name: None,
-            key: None,
-            timeout: DEFAULT_TIMEOUT,
-            #[cfg(feature = "embedded")]
-            clock: None,
-        }
-    }
-
     /// Sends a message, making the topic if it is missing, and returns once it is durable. A
     /// [duplicate](Message::dedup_key) gives the id of the first message with its key.
     ///
@@ -106,8 +60,16 @@ impl Client {
         topic: impl AsRef<str>,
         messages: impl IntoIterator<Item = Message>,
     ) -> Result<Vec<MessageId>, PartlySent> {
-        let (_span, mut messages) =
-            (trace::sending(topic.as_ref()), messages.into_iter().map(trace::carrying).peekable());
+        let topic = topic.as_ref();
+        self.send_in_windows(topic, messages).instrument(trace::sending(topic)).await
+    }
+
+    async fn send_in_windows(
+        &self,
+        topic: &str,
+        messages: impl IntoIterator<Item = Message>,
+    ) -> Result<Vec<MessageId>, PartlySent> {
+        let mut messages = messages.into_iter().map(trace::carrying).peekable();
         let (mut queued, mut results) = (Vec::new(), Vec::new());
         let most = if self.can(Capability::AtomicBatches) { usize::MAX } else { SINGLES_WINDOW };
         while messages.peek().is_some() {
@@ -116,7 +78,7 @@ impl Client {
                 messages.next_if(|_| bytes < BATCH_WINDOW_BYTES && queued.len() < most)
             {
                 bytes += BatchBuilder::size_of(&message);
-                queued.push(self.link.send(topic.as_ref(), &message));
+                queued.push(self.link.send(topic, &message));
             }
             results.reserve(queued.len());
             for sent in queued.drain(..) {
@@ -139,9 +101,10 @@ impl Client {
         topic: impl AsRef<str>,
         messages: impl IntoIterator<Item = Message>,
     ) -> Result<Vec<MessageId>> {
+        let (span, topic) = (trace::sending(topic.as_ref()), topic.as_ref().parse()?);
         let (mut ids, ticket) =
-            self.link.send_together(topic.as_ref().parse()?, Manner::Atomic, messages)?;
-        ticket.wait().await?;
+            span.in_scope(|| self.link.send_together(topic, Manner::Atomic, messages))?;
+        ticket.wait().instrument(span).await?;
         for (id, place) in ids.iter_mut().zip(0..) {
             *id = ticket.stored(place, *id).await?;
         }
@@ -189,7 +152,8 @@ impl Client {
         Admin::new(self.link.clone())
     }
 
-    /// Whether the backend has a capability. All but RocketMQ have every one.
+    /// Whether the backend has a capability. All but RocketMQ have every one. That is apart from
+    /// what a URL is for: `ezviz://` takes no sends, and `rocketmq4://` nothing else.
     pub fn can(&self, capability: Capability) -> bool {
         self.link.can(capability)
     }
@@ -202,7 +166,7 @@ impl Client {
     /// The engine in this process, to serve it with the crate `yizhan-server`. Only `file:`, `memory:`
     /// and `ezviz://` have one.
     #[cfg(feature = "embedded")]
-    pub fn engine(&self) -> Result<yizhan_engine::Engine> {
+    pub fn engine(&self) -> Result<crate::Engine> {
         self.link.engine().ok_or_else(|| {
             Error::new(
                 ErrorKind::Unsupported,
@@ -213,6 +177,8 @@ impl Client {
 
     /// Says what is wrong, if it has [failed](Self::failed), is closed or has no connection, or if its own
     /// engine's disk has hung. It suits a program's health check.
+    ///
+    /// `rocketmq4://` dials as each send needs, so there it always counts as connected.
     pub async fn health(&self) -> Result<()> {
         self.link.failure().get().cloned().or_else(|| self.link.closed()).map_or(Ok(()), Err)?;
         #[cfg(feature = "embedded")]
@@ -254,105 +220,11 @@ impl fmt::Debug for Client {
     }
 }
 
-impl ClientBuilder {
-    /// What `explain` and other reports call this client's sends and consumers. The default is
-    /// `HOST#PID`.
-    pub fn name(self, name: impl Into<String>) -> Self {
-        Self { name: Some(name.into()), ..self }
-    }
-
-    /// The access key, unless the URL has one. With neither, it is that in `YIZHAN_ACCESS_KEY` and
-    /// `YIZHAN_SECRET`, except on `ezviz://`.
-    pub fn access_key(self, name: impl Into<String>, secret: impl Into<String>) -> Self {
-        Self { key: Some(AccessKey { name: name.into(), secret: secret.into() }), ..self }
-    }
-
-    /// How long a call waits for its answer, through any reconnects. The default is 30 s, and the
-    /// most is 30 min.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
-    }
-
-    /// Runs the engine of `file:` or `memory:` on a clock that a test moves.
-    #[cfg(feature = "embedded")]
-    pub fn clock(self, clock: crate::ManualClock) -> Self {
-        Self { clock: Some(clock), ..self }
-    }
-
-    /// Connects, as [`Client::connect`] does.
-    pub async fn connect(self, url: impl AsRef<str>) -> Result<Client> {
-        match url.as_ref().split_once(':') {
-            #[cfg(feature = "embedded")]
-            Some(("memory", "" | "//")) => self.embed(None).await,
-            #[cfg(feature = "embedded")]
-            Some(("file", path)) => match path.strip_prefix("//").unwrap_or(path) {
-                "" => Err(Error::invalid("the URL file: names no directory; write file:./data")),
-                path => match path.rsplit_once("?wait=") {
-                    Some((path, wait)) => {
-                        self.embed(Some((path.into(), crate::notation::parse_duration(wait)?)))
-                            .await
-                    }
-                    None => self.embed(Some((path.into(), Duration::ZERO))).await,
-                },
-            },
-            #[cfg(feature = "embedded")]
-            Some(("yizhan" | "rocketmq" | "rocketmq4", _)) if self.clock.is_some() => {
-                Err(Error::invalid("a server keeps its own time; use file: or memory:"))
-            }
-            #[cfg(feature = "remote")]
-            Some(("yizhan", rest)) if let Some(rest) = rest.strip_prefix("//") => {
-                self.open(Remote::new(rest, self.key()?, self.timeout)?).await
-            }
-            #[cfg(feature = "rocketmq")]
-            Some(("rocketmq", rest)) if let Some(rest) = rest.strip_prefix("//") => {
-                self.open(Cluster::new(rest, self.key()?, self.timeout)?).await
-            }
-            #[cfg(feature = "rocketmq4")]
-            Some(("rocketmq4", rest)) if let Some(rest) = rest.strip_prefix("//") => {
-                self.open(Classic::new(rest, self.key()?, self.timeout)?).await
-            }
-            #[cfg(feature = "ezviz")]
-            Some(("ezviz", rest)) if let Some(rest) = rest.strip_prefix("//") => {
-                let clock = self.clock.clone().map(Into::into).unwrap_or_default();
-                self.open(Ezviz::open(rest, self.key.clone(), clock).await?).await
-            }
-            // The URL is not repeated, since it may hold a secret.
-            _ => Err(Error::invalid(
-                "the URL is not file:PATH, memory:, yizhan://HOST, rocketmq://HOST, rocketmq4://HOST or ezviz://HOST, or its feature is off",
-            )),
-        }
-    }
-
-    /// Uses an engine that the program has opened, and may also be serving. Closing the client
-    /// leaves the engine open.
-    #[cfg(feature = "embedded")]
-    pub async fn attach(self, engine: yizhan_engine::Engine) -> Result<Client> {
-        self.open(Embedded::borrow(engine)).await
-    }
-
-    #[cfg(feature = "remote")]
-    fn key(&self) -> Result<Option<AccessKey>> {
-        self.key.clone().map_or_else(AccessKey::from_environment, |key| Ok(Some(key)))
-    }
-
-    #[cfg(feature = "embedded")]
-    async fn embed(&self, directory: Option<(std::path::PathBuf, Duration)>) -> Result<Client> {
-        let clock = self.clock.clone().map(Into::into).unwrap_or_default();
-        self.open(Embedded::open(directory, clock).await?).await
-    }
-
-    pub(crate) async fn open(&self, backend: impl Backend) -> Result<Client> {
-        if self.timeout.is_zero() || self.timeout > limits::RESEND_HORIZON {
-            return Err(Error::invalid("the time-out must be above zero and at most 30 min"));
-        }
-        let process = || format!("{}#{}", gethostname::gethostname().display(), std::process::id());
-        let name = self.name.clone().unwrap_or_else(process).parse()?;
-        Ok(Client { link: Link::open(backend, name, self.timeout).await? })
-    }
-}
-
 /// At least one message of a batch failed.
+///
+/// As an [`Error`], it is a rejection only if every message was rejected.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct PartlySent {
     /// What became of each message, in order.
     pub results: Vec<Result<MessageId>>,
@@ -368,3 +240,15 @@ impl fmt::Display for PartlySent {
 }
 
 impl std::error::Error for PartlySent {}
+
+impl From<PartlySent> for Error {
+    fn from(batch: PartlySent) -> Self {
+        let is_rejected = |result: &Result<_>| result.as_ref().is_err_and(Self::is_rejected);
+        match batch.results.first() {
+            Some(Err(first)) if batch.results.iter().all(is_rejected) => {
+                first.about("no message of the batch was stored; the first")
+            }
+            _ => Self::outcome_unknown(batch),
+        }
+    }
+}

@@ -15,6 +15,8 @@
 //! Queues can also be declared in files: see `wiring`. To send inside a database transaction, see
 //! `database`. A program with no async runtime uses [`blocking`].
 //!
+//! Some types implement minicbor's traits. That is for the crates of Yizhan, and is no promise.
+//!
 //! ```
 //! use std::time::Duration;
 //! use yizhan::{Client, Delivery, Message, Outcome};
@@ -51,13 +53,16 @@ pub mod admin;
 mod backend;
 pub mod blocking;
 #[cfg(feature = "bridge")]
+#[doc(hidden)]
 pub mod bridge;
 mod capability;
 mod client;
+mod connect;
 mod consumer;
 #[cfg(feature = "database")]
 pub mod database;
 mod link;
+mod message_type;
 #[cfg(feature = "embedded")]
 pub mod testing;
 pub mod trace;
@@ -65,20 +70,29 @@ mod transaction;
 #[cfg(feature = "wiring")]
 pub mod wiring;
 
-pub use capability::{Capability, MessageType};
-pub use client::{Client, ClientBuilder, PartlySent};
+pub use capability::Capability;
+pub use client::{Client, PartlySent};
+pub use connect::ClientBuilder;
 pub use consumer::{
     Acker, BatchConsumer, Confirmation, Consumer, Delivery, ErrorStrategy, HandlerError, Listener,
     OnError, Outcome, Receiver, Slice, Status, handler,
 };
+pub use message_type::MessageType;
 pub use transaction::{Decision, HalfMessage, Prepared, Producer, ProducerBuilder};
 pub use yizhan_core::{
     ClientName, Due, Envelope, Error, ErrorKind, Filter, GroupName, Message, MessageId, OnDead,
-    OrderBy, Result, Timestamp, TopicName, json, limits, notation,
+    OrderBy, Result, Timestamp, TopicName,
     operation::{FilterConflict, RewindTo, Which},
 };
 #[cfg(feature = "embedded")]
-pub use yizhan_engine::ManualClock;
+pub use yizhan_engine::{Engine, ManualClock};
+
+/// The limits on what a program sends and declares. Past one, the refusal names it.
+pub mod limits {
+    pub use yizhan_core::limits::{
+        ATOMIC_BATCH, BODY, DELAY, FILTER, KEY, Limit, METADATA, NAME, PROPERTIES, REASON_BYTES,
+    };
+}
 
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]
@@ -90,11 +104,15 @@ pub use yizhan_engine::ManualClock;
 #[cfg_attr(feature = "sqlite", doc = include_str!("../../../docs/databases.md"))]
 struct Manual;
 
-/// Random bytes for the identity of a session, a member or a run of message ids.
+/// Random bytes for the identity of a session or a member, or for a secret.
 fn random_identity() -> Result<[u8; 16]> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).map_err(|cause| {
         Error::new(ErrorKind::Unavailable, format!("the system gives no random numbers: {cause}"))
     })?;
     Ok(bytes)
+}
+
+fn random_number() -> Result<u128> {
+    random_identity().map(u128::from_le_bytes)
 }

@@ -1,12 +1,8 @@
 //! Half messages: stored first, and released only if the sender's own transaction commits.
 
-use std::{collections::BTreeSet, fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use futures_util::{
-    FutureExt,
-    future::{BoxFuture, join_all},
-};
-use parking_lot::Mutex;
+use futures_util::{FutureExt, future::join_all};
 use tokio::{
     sync::{mpsc, oneshot},
     time,
@@ -18,7 +14,7 @@ use yizhan_core::{
 
 use crate::{
     Capability, HandlerError,
-    link::{Activity, Link, Ticket},
+    link::{Idlers, Link, Ticket},
 };
 
 const DEFAULT_CHECK_AFTER: Duration = Duration::from_secs(10);
@@ -29,6 +25,7 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(500);
 
 /// What a checker finds has become of a half message's transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Decision {
     /// It committed, so release the message.
     Commit,
@@ -85,14 +82,9 @@ struct Shared {
     link: Link,
     check_back: CheckBack,
     topics: Vec<TopicName>,
-    in_hand: InHand,
-    /// Asks the task to say when it has answered all that is due. Dropping it ends the task.
-    idlers: mpsc::UnboundedSender<oneshot::Sender<u64>>,
+    /// Dropping it ends the task that answers the broker.
+    _idlers: Arc<Idlers>,
 }
-
-/// The half messages whose transactions this process is still running. The checker is not asked
-/// about them, since it could not yet see their outcome.
-type InHand = Arc<Mutex<BTreeSet<MessageId>>>;
 
 /// A stored half message. Dropping it undecided leaves it to the check-back.
 #[must_use = "commit it or roll it back"]
@@ -132,22 +124,11 @@ impl ProducerBuilder {
         let check_back = CheckBack { producers: self.group.parse()?, after: self.check_after };
         check_back.check()?;
         let topics = self.topics.iter().map(|topic| topic.parse()).collect::<Result<Vec<_>>>()?;
-        let ((idlers, waiting), in_hand) = (mpsc::unbounded_channel(), InHand::default());
         let (link, group) = (self.link.clone(), check_back.producers.clone());
-        tokio::spawn(
-            Answering {
-                link,
-                group,
-                topics: topics.clone(),
-                in_hand: in_hand.clone(),
-                checker,
-                asked: 0,
-            }
-            .run(waiting),
-        );
-        let shared = Arc::new(Shared { link: self.link, check_back, topics, in_hand, idlers });
-        shared.link.register(&shared);
-        Ok(Producer(shared))
+        let (_idlers, waiting) = link.register_task();
+        let answering = Answering { link, group, topics: topics.clone(), checker, asked: 0 };
+        self.link.runtime().spawn(answering.run(waiting));
+        Ok(Producer(Arc::new(Shared { link: self.link, check_back, topics, _idlers })))
     }
 }
 
@@ -162,7 +143,7 @@ impl Producer {
         }
         let (ids, ticket) = self.0.link.send_together(topic.clone(), manner, [message])?;
         let mut prepared = Prepared { producer: self.clone(), topic, id: ids[0], first: None };
-        self.0.in_hand.lock().insert(prepared.id);
+        self.0.link.in_hand().lock().insert(prepared.id);
         prepared.first =
             Some(ticket.stored(0, prepared.id).await?).filter(|first| *first != prepared.id);
         Ok(prepared)
@@ -206,7 +187,7 @@ impl Prepared {
 
 impl Drop for Prepared {
     fn drop(&mut self) {
-        self.producer.0.in_hand.lock().remove(&self.id);
+        self.producer.0.link.in_hand().lock().remove(&self.id);
     }
 }
 
@@ -216,20 +197,11 @@ impl fmt::Debug for Prepared {
     }
 }
 
-impl Activity for Shared {
-    fn rest(&self) -> BoxFuture<'_, u64> {
-        let (idler, rested) = oneshot::channel();
-        let _ = self.idlers.send(idler);
-        rested.map(Result::unwrap_or_default).boxed()
-    }
-}
-
 /// The task that answers the broker.
 struct Answering<C> {
     link: Link,
     group: GroupName,
     topics: Vec<TopicName>,
-    in_hand: InHand,
     checker: C,
     asked: u64,
 }
@@ -275,7 +247,7 @@ where
 
     async fn check(&self, half: HalfMessage) {
         let (topic, id) = (half.topic.clone(), half.message.id());
-        if self.in_hand.lock().contains(&id) {
+        if self.link.in_hand().lock().contains(&id) {
             return;
         }
         let checking = AssertUnwindSafe(async { (self.checker)(half).await }).catch_unwind();

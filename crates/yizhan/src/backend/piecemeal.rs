@@ -18,6 +18,7 @@ use yizhan_core::{
     Batch, Envelope, Error, Result, TopicName,
     operation::{Answer, Call, Manner, Reply, Sending},
 };
+use yizhan_wire::rocketmq::check_carried;
 
 use super::Channel;
 use crate::Capability;
@@ -66,6 +67,24 @@ pub(super) fn done() -> Result<(Reply, Batch)> {
 
 pub(super) fn only(reply: Reply) -> Result<(Reply, Batch)> {
     Ok((reply, Batch::default()))
+}
+
+/// Refuses a message that RocketMQ would change, or whose promise it would not keep.
+pub(super) fn check(message: &Envelope, is_half: bool) -> Result<()> {
+    let kinds = [message.order_key().is_some(), message.due().is_some(), is_half];
+    if kinds.into_iter().filter(|is| *is).count() > 1 {
+        return Err(Capability::CombinedKinds.refusal());
+    }
+    // A relay uses the id as the key, and the inbox stands in for that.
+    if message.dedup_key().is_some_and(|key| key != message.id().as_str()) {
+        return Err(Capability::Deduplication.refusal());
+    }
+    check_carried(message)
+}
+
+/// How long a call is tried for. It ends before the link's time-out, and so can give its cause.
+pub(super) fn patience(timeout: Duration) -> Duration {
+    timeout - timeout / 8
 }
 
 /// How one try fails.

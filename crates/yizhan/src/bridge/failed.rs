@@ -8,15 +8,14 @@ use std::{
 
 use parking_lot::Mutex;
 use yizhan_core::{
-    BatchBuilder, Carriage, Error, ErrorKind, GroupName, Result, Sequence, Timestamp, TopicName,
+    BatchBuilder, Error, ErrorKind, GroupName, Result, Sequence, Timestamp, TopicName,
     operation::{BookmarkMove, GroupPlace},
 };
-use yizhan_wire::rocketmq::ORIGIN;
 
 use super::{
     Bridge, Until, bookmark,
     classic::RocketMq,
-    is_passing,
+    is_blameless,
     loading::unfit,
     log::{Failed, Log},
     native::Yizhan,
@@ -223,10 +222,7 @@ impl Bridge {
             origin::write(&mut note, (*kind, *offset, lane), &self.source.identity, earlier);
             let key = self.target.yizhan().map(|_| format!("{group} {} {note}", message.id()));
             let mut batch = BatchBuilder::default();
-            batch.push_carried(
-                message,
-                Carriage { note: Some((ORIGIN, &note)), due: None, dedup_key: key.as_deref() },
-            )?;
+            origin::push_copy(&mut batch, message, &note, key.as_deref())?;
             target.adopt(group, failed, batch.finish()).await?;
             let counts = &mut *self.tally.counts();
             *if *kind == Kind::Dead { &mut counts.dead_letters } else { &mut counts.retries } += 1;
@@ -234,7 +230,7 @@ impl Bridge {
         };
         carrying
             .await
-            .map_err(|error| if is_passing(&error) { error } else { unfit(&place, &error) })
+            .map_err(|error| if is_blameless(&error) { error } else { unfit(&place, &error) })
     }
 
     /// On Yizhan the copy is in the topic itself, and is kept only from the groups that are there by then.

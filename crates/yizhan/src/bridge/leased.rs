@@ -6,8 +6,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use siphasher::sip::SipHasher24;
 use tokio::time::timeout;
-use yizhan_core::{BatchBuilder, Carriage, Result, TopicName, limits};
-use yizhan_wire::rocketmq::ORIGIN;
+use yizhan_core::{BatchBuilder, Result, TopicName, limits};
 
 use super::{
     Bridge, Until,
@@ -77,10 +76,7 @@ impl Bridge {
             let key = self.target.yizhan().map(|_| {
                 format!("{}#{:x}", delivery.id(), SipHasher24::new().hash(delivery.body()))
             });
-            messages.push_carried(
-                delivery,
-                Carriage { note: Some((ORIGIN, &note)), due: None, dedup_key: key.as_deref() },
-            )?;
+            origin::push_copy(&mut messages, delivery, &note, key.as_deref())?;
             count += 1;
         }
         self.write_in_turn(topic, messages.finish(), count).await

@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use yizhan_core::{BatchBuilder, Carriage, Error, Result, TopicName, limits};
-use yizhan_wire::rocketmq::ORIGIN;
+use yizhan_core::{BatchBuilder, Error, Result, TopicName, limits};
 
 use super::{
     Bridge,
@@ -98,9 +97,7 @@ impl<'a> Loader<'a> {
         origin::write(&mut self.note, at, &source.identity, earlier);
         let key =
             target.yizhan().and(message.due()).map(|_| timers::dedup_key(message, item.stored_at));
-        let carriage =
-            Carriage { note: Some((ORIGIN, &self.note)), due: None, dedup_key: key.as_deref() };
-        messages.push_carried(message, carriage).map(|()| true)
+        origin::push_copy(messages, message, &self.note, key.as_deref()).map(|()| true)
     }
 
     fn place_of(&self, item: &Item) -> String {

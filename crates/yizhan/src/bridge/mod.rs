@@ -18,6 +18,7 @@ mod plan;
 mod platform;
 mod progress;
 mod pump;
+mod side;
 mod timers;
 mod tracks;
 
@@ -31,7 +32,7 @@ use siphasher::sip::SipHasher24;
 use tokio::time;
 use yizhan_core::{Error, ErrorKind, GroupName, Result, TopicName};
 
-use self::log::{Log, Side};
+use self::{log::Log, side::Side};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -188,7 +189,7 @@ impl Bridge {
             } else {
                 pause
             };
-            if until == Until::CaughtUp && (!is_passing(&error) || pause == LONGEST_PAUSE) {
+            if until == Until::CaughtUp && (!is_blameless(&error) || pause == LONGEST_PAUSE) {
                 return;
             }
             time::sleep(pause).await;
@@ -206,6 +207,6 @@ impl Bridge {
 const OWN_GROUPS: &str = "GID_yizhan_bridge_";
 
 /// Whether a failure is the fault of no message, and may go by itself.
-fn is_passing(error: &Error) -> bool {
+fn is_blameless(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown | ErrorKind::InUse)
 }

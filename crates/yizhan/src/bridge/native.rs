@@ -25,8 +25,7 @@ impl Yizhan {
     }
 
     pub async fn identity(&self, is_dry_run: bool) -> Result<String> {
-        let offer =
-            format!("yizhan:{:016x}", u128::from_le_bytes(crate::random_identity()?) as u64);
+        let offer = format!("yizhan:{:016x}", crate::random_number()? as u64);
         match self.ask(BridgeCall::Identify(Some(offer.clone()).filter(|_| !is_dry_run))).await?.0 {
             Reply::Identity(own) => Ok(own.unwrap_or(offer)),
             _ => Err(Reply::unexpected()),

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use yizhan_core::Envelope;
+use yizhan_core::{BatchBuilder, Carriage, Envelope, Result};
 use yizhan_wire::rocketmq::ORIGIN;
 
 /// What a message was on its source. Each is the first letter of a note.
@@ -65,4 +65,14 @@ pub(super) fn write(
     let earlier =
         earlier.iter().flat_map(|origin| origin.brokers.split(' ')).filter(|own| *own != broker);
     earlier.for_each(|own| note.extend([" ", own]));
+}
+
+/// Adds a message's copy to a batch, with its note and no timer.
+pub(super) fn push_copy(
+    batch: &mut BatchBuilder,
+    message: &Envelope,
+    note: &str,
+    dedup_key: Option<&str>,
+) -> Result<()> {
+    batch.push_carried(message, Carriage { note: Some((ORIGIN, note)), due: None, dedup_key })
 }

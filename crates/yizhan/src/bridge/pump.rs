@@ -11,9 +11,9 @@ use tokio::{
 use yizhan_core::{Error, ErrorKind, Result, TopicName};
 
 use super::{
-    Bridge, Until, is_passing,
+    Bridge, Until, is_blameless,
     loading::{Leg, Loader, unfit},
-    log::{Item, Lane, Log, about},
+    log::{Item, Lane, Log},
     tracks::{Track, reached},
 };
 
@@ -46,7 +46,7 @@ impl Bridge {
                 Ok(()) if until == Until::CaughtUp || read.is_err() => return read,
                 Ok(()) => careful = 0,
                 // One message at a time finds the one that is refused, and carries all before it.
-                Err((count @ 2.., refusal)) if !is_passing(&refusal) => {
+                Err((count @ 2.., refusal)) if !is_blameless(&refusal) => {
                     careful = count * LOADS_AT_ONCE as u64
                 }
                 Err((_, error)) => return Err(error),
@@ -90,7 +90,7 @@ impl Bridge {
                     }
                     Ok(now) => self.follow_lane(topic, track, now),
                     Err(error) => {
-                        outcome = Err(about(format_args!("queue {}", track.lane.name), &error))
+                        outcome = Err(error.about(format_args!("queue {}", track.lane.name)))
                     }
                 }
             }
@@ -150,7 +150,7 @@ impl Bridge {
                 biased;
                 Some((written, Leg { count, reached, first })) = writes.next() => {
                     match written {
-                        Err(error) if count == 1 && !is_passing(&error) => {
+                        Err(error) if count == 1 && !is_blameless(&error) => {
                             break Err((1, unfit(&first, &error)));
                         }
                         Err(error) => break Err((count, error)),

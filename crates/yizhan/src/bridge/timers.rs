@@ -6,7 +6,7 @@ use yizhan_core::{
     operation::{BridgeCall, Query, Reply, Request, Which},
 };
 
-use super::{Bridge, OWN_GROUPS, is_passing, log::Load, native::damaged};
+use super::{Bridge, OWN_GROUPS, is_blameless, log::Load, native::damaged};
 
 /// Has Yizhan store a timer once, though it is carried again or falls due on the source meanwhile.
 pub(super) fn dedup_key(message: &Envelope, stored_at: u64) -> String {
@@ -68,7 +68,7 @@ impl Bridge {
                         handles.extend(chunk.iter().map(|(timer, _)| timer.handle));
                         self.tally.counts().timers += chunk.len() as u64;
                     }
-                    Err(error) if is_passing(&error) => return Err(error),
+                    Err(error) if is_blameless(&error) => return Err(error),
                     Err(error) => {
                         refused = Some((
                             refused.map_or(0, |(count, _)| count) + chunk.len() as u64,

@@ -66,7 +66,9 @@ impl Bridge {
                 .map(|own| of(own).unwrap_or_default())
                 .min()
                 .unwrap_or_default()
-                .clamp(lane.first, lane.end);
+                // A broker gives the two ends in separate answers, so they can cross.
+                .min(lane.end)
+                .max(lane.first);
             let kept = kept.get(&name).and_then(|text| Bookmark::parse(text));
             let mut mark =
                 kept.clone().unwrap_or(Bookmark { done: start..start, queue, last: "-".into() });

@@ -63,7 +63,7 @@ impl Acker {
 
     /// Settles as a handler that returned `outcome` would.
     pub fn settle(self, outcome: Outcome) -> Confirmation {
-        self.pronounce(outcome.into())
+        self.pronounce(outcome.verdict())
     }
 
     /// Completes when work on the message should stop: its time-out has passed, its lease could not

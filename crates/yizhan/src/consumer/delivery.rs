@@ -61,6 +61,7 @@ impl Delivery {
     }
 
     /// It, as the command line and HTTP write it.
+    #[doc(hidden)]
     pub fn as_json(&self) -> yizhan_core::json::Delivered<'_> {
         yizhan_core::json::Delivered::new(&self.envelope, self.topic(), self.past)
     }
@@ -110,6 +111,7 @@ impl Deref for Delivery {
 /// What is to become of a delivered message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use = "an outcome takes effect when the handler returns it"]
+#[non_exhaustive]
 pub enum Outcome {
     /// It was handled, and this group never gets it again.
     Ack,
@@ -123,15 +125,15 @@ pub enum Outcome {
     DeadLetter(String),
 }
 
-impl From<Outcome> for Verdict {
-    fn from(outcome: Outcome) -> Self {
+impl Outcome {
+    pub(super) fn verdict(self) -> Verdict {
         const ASKED: &str = "the consumer asked for a retry";
-        match outcome {
-            Outcome::Ack => Self::Ack,
-            Outcome::Retry => retry(ASKED, None),
-            Outcome::RetryAfter(wait) => retry(ASKED, Some(wait)),
-            Outcome::Discard => Self::Discard,
-            Outcome::DeadLetter(reason) => Self::DeadLetter(Reason::new(&reason)),
+        match self {
+            Self::Ack => Verdict::Ack,
+            Self::Retry => retry(ASKED, None),
+            Self::RetryAfter(wait) => retry(ASKED, Some(wait)),
+            Self::Discard => Verdict::Discard,
+            Self::DeadLetter(reason) => Verdict::DeadLetter(Reason::new(&reason)),
         }
     }
 }

@@ -1,22 +1,12 @@
 //! Handlers of other shapes: typed, and blocking. Each adapter fits wherever a handler does.
 
-use std::{
-    any::Any,
-    borrow::Borrow,
-    cell::RefCell,
-    error::Error,
-    panic::{self, AssertUnwindSafe},
-    sync::Arc,
-};
+use std::{borrow::Borrow, error::Error, panic, sync::Arc};
 
-use futures_util::{
-    FutureExt,
-    future::{BoxFuture, Either, Ready, join_all, ready},
-};
+use futures_util::future::{BoxFuture, Either, Ready, ready};
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use super::{Delivery, Outcome};
+use super::{Delivery, Outcome, supervise::note_thread};
 
 /// Any error that a handler returns with `?`.
 pub type HandlerError = Box<dyn Error + Send + Sync>;
@@ -25,11 +15,6 @@ pub(crate) type Handled = Result<Outcome, HandlerError>;
 
 /// A handler whose type no longer matters.
 pub(crate) type Boxed<Input> = Arc<dyn Fn(Input) -> BoxFuture<'static, Handled> + Send + Sync>;
-
-tokio::task_local! {
-    /// One for each thread that the running handler has started. It closes when the thread is done.
-    static THREADS: RefCell<Vec<oneshot::Receiver<()>>>;
-}
 
 /// A delivery whose body has been decoded.
 #[derive(Clone, Debug)]
@@ -99,8 +84,7 @@ where
     move |input| {
         let handler = handler.clone();
         Box::pin(async move {
-            let (running, done) = oneshot::channel();
-            let _ = THREADS.try_with(|threads| threads.borrow_mut().push(done));
+            let running = note_thread();
             // If the pool has no thread for it until after it is cancelled, it must not start then.
             let (_wanted, mut unwanted) = oneshot::channel::<()>();
             let thread = tokio::task::spawn_blocking(crate::trace::carried_over(move || {
@@ -129,36 +113,4 @@ where
 
 pub(super) fn decode<T: DeserializeOwned>(delivery: &Delivery) -> Result<T, Outcome> {
     delivery.json().map_err(|error| Outcome::DeadLetter(error.message().to_owned()))
-}
-
-/// Runs a handler, and gives its outcome, the reason why it failed, or `None` if it was cancelled.
-/// By then none of it is running, so it can't overlap with the worker's next.
-pub(super) async fn supervise(
-    handling: impl Future<Output = Handled>,
-    cancelled: impl Future<Output = ()>,
-) -> Option<Result<Outcome, String>> {
-    let supervised = async {
-        tokio::select! {
-            biased;
-            handled = AssertUnwindSafe(handling).catch_unwind() => return Some(match handled {
-                Ok(handled) => handled.map_err(|error| with_causes(&*error)),
-                Err(panic) => Err(panic_text(&*panic)),
-            }),
-            () = cancelled => {}
-        }
-        join_all(THREADS.with(RefCell::take)).await;
-        None
-    };
-    THREADS.scope(RefCell::default(), supervised).await
-}
-
-pub(crate) fn with_causes(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| (*error).source());
-    Vec::from_iter(chain.map(ToString::to_string)).join(": ")
-}
-
-fn panic_text(panic: &(dyn Any + Send)) -> String {
-    let text = panic.downcast_ref::<&str>().copied();
-    let text = text.or_else(|| panic.downcast_ref::<String>().map(String::as_str));
-    format!("the handler panicked: {}", text.unwrap_or("with no message"))
 }

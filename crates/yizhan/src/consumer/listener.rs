@@ -5,8 +5,8 @@ use std::{fmt, sync::Arc, time::Duration};
 use yizhan_core::{Error, Result};
 
 use super::{
-    Consumer, Delivery, HandlerError, Outcome, Status, check_count, desk::Desk, handler::supervise,
-    member::Membership,
+    Consumer, Delivery, HandlerError, Outcome, Status, check_count, desk::Desk,
+    membership::Membership, supervise::supervise,
 };
 
 /// A running handler. Dropping it cancels the deliveries under way; [`shutdown`](Self::shutdown)

@@ -1,22 +1,18 @@
 //! The task that keeps a consumer in its group: it joins, polls, renews, cancels and leaves.
 
-use futures_util::FutureExt;
-use std::{
-    collections::VecDeque, future::pending, panic::AssertUnwindSafe, sync::Arc, time::Duration,
-};
+use std::{collections::VecDeque, future::pending, sync::Arc, time::Duration};
 
 use tokio::{
-    sync::{oneshot, watch},
-    task::JoinHandle,
+    sync::watch,
     time::{self, Instant, MissedTickBehavior},
 };
 use yizhan_core::{
     Batch, Error, ErrorKind, GroupChange, Result, Span, limits,
-    operation::{FilterConflict, Join, Reply, Request, Settlement},
+    operation::{Join, Reply, Request, Settlement},
 };
 
 use super::{
-    Delivery,
+    Delivery, Status,
     delivery::retry,
     desk::{Desk, Papers, Probe},
 };
@@ -37,20 +33,6 @@ const LETTING_GO: Duration = Duration::from_secs(1);
 const REJOIN_PAUSE: Duration = Duration::from_millis(500);
 const LEAVE_PATIENCE: Duration = Duration::from_secs(5);
 
-/// How a consumer stands with its broker.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Status {
-    /// Since when it has been a live member without a break, or `None` while it is reconnecting.
-    pub subscribed_since: Option<std::time::Instant>,
-    /// The topics that it gets nothing from, because the group's filter is not its own.
-    pub conflicts: Vec<FilterConflict>,
-    /// Why it gets nothing from any others, as while RocketMQ's classic consumers read for the group.
-    pub hindrances: Vec<String>,
-    /// How many of its settlements came after their leases had ended, and so changed nothing.
-    pub late_settlements: u64,
-}
-
 /// How a member fetches, and how long its deliveries may take.
 #[derive(Clone, Copy)]
 pub(super) struct Pacing {
@@ -60,84 +42,8 @@ pub(super) struct Pacing {
     pub timeout: Duration,
 }
 
-/// A running member. Dropping it makes the member leave once its deliveries are settled.
-pub(super) struct Membership {
+pub(super) struct Member {
     pub desk: Arc<Desk>,
-    status: watch::Receiver<Status>,
-    task: JoinHandle<Result<()>>,
-}
-
-impl Membership {
-    pub async fn join(link: Link, join: Join, pacing: Pacing) -> Result<Self> {
-        let mut member = Member {
-            connected: link.connected(),
-            desk: Desk::new(link, join.group.clone()),
-            join,
-            pacing,
-            joined: false,
-            check_in: None,
-            next_check_in: Instant::now(),
-            polls: VecDeque::new(),
-            next_pull: None,
-            pace: 0,
-            status: watch::Sender::default(),
-        };
-        let (desk, status) = (member.desk.clone(), member.status.subscribe());
-        let (report, joined) = oneshot::channel();
-        // The task does even the first join, so that it also leaves if this future is dropped.
-        let task = tokio::spawn(async move {
-            let first = member.join_first().await;
-            let (desk, has_started) = (member.desk.clone(), first.is_ok());
-            let _ = report.send(first);
-            let outcome = AssertUnwindSafe(member.run()).catch_unwind().await;
-            let reason = desk.papers().closing.as_ref().map(|(reason, _)| reason.clone());
-            let panicked = || {
-                Error::new(ErrorKind::Unavailable, "a consumer has stopped on an internal error")
-            };
-            let death = if outcome.is_ok() {
-                reason.filter(|own| *own != shut_down())
-            } else {
-                Some(panicked())
-            };
-            if let Some(death) = death.filter(|_| has_started && desk.link.closed().is_none()) {
-                let _ = desk.link.failure().set(death);
-            }
-            outcome.unwrap_or_else(|_| Err(panicked()))
-        });
-        let membership = Self { desk, status, task };
-        joined.await.map_err(Error::outcome_unknown)?.map(|()| membership)
-    }
-
-    pub fn status(&self) -> Status {
-        let late_settlements = self.desk.papers().unconfirmed.collect();
-        Status { late_settlements, ..self.status.borrow().clone() }
-    }
-
-    /// Starts nothing more, and cancels what is still running after `grace`.
-    pub fn close(&self, grace: Duration) {
-        self.desk.close(shut_down(), Instant::now() + grace.min(limits::DELAY));
-    }
-
-    /// Waits until the member has ended, and says why it did.
-    pub async fn ended(&self) -> Error {
-        let _ = self.status.clone().wait_for(|_| false).await;
-        self.desk.papers().closing.as_ref().map_or_else(shut_down, |(reason, _)| reason.clone())
-    }
-
-    /// Waits until the member has left its group, or could not.
-    pub async fn left(&mut self) -> Result<()> {
-        (&mut self.task).await.map_err(Error::outcome_unknown)?
-    }
-}
-
-impl Drop for Membership {
-    fn drop(&mut self) {
-        self.close(limits::DELAY);
-    }
-}
-
-struct Member {
-    desk: Arc<Desk>,
     connected: watch::Receiver<bool>,
     join: Join,
     pacing: Pacing,
@@ -151,7 +57,7 @@ struct Member {
     next_pull: Option<Instant>,
     /// Deliveries finished in the last whole tick.
     pace: usize,
-    status: watch::Sender<Status>,
+    pub status: watch::Sender<Status>,
 }
 
 struct Poll {
@@ -161,7 +67,23 @@ struct Poll {
 }
 
 impl Member {
-    async fn join_first(&mut self) -> Result<()> {
+    pub fn new(link: Link, join: Join, pacing: Pacing) -> Self {
+        Self {
+            connected: link.connected(),
+            desk: Desk::new(link, join.group.clone()),
+            join,
+            pacing,
+            joined: false,
+            check_in: None,
+            next_check_in: Instant::now(),
+            polls: VecDeque::new(),
+            next_pull: None,
+            pace: 0,
+            status: watch::Sender::default(),
+        }
+    }
+
+    pub async fn join_first(&mut self) -> Result<()> {
         let (ticket, asked_at) = self.ask_standing();
         // Whatever comes of it, another join is not due, and must not undo an operator's settings.
         self.next_check_in = asked_at + limits::DELAY;
@@ -169,7 +91,7 @@ impl Member {
         self.stand(&ticket.wait().await?.0, asked_at)
     }
 
-    async fn run(mut self) -> Result<()> {
+    pub async fn run(mut self) -> Result<()> {
         let mut ticks = time::interval(TICK.min(self.join.lease / 20));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let desk = self.desk.clone();
@@ -357,10 +279,6 @@ impl Member {
             desk.link.settle(Settlement { receipts: Span::one(receipt), verdict });
         }
     }
-}
-
-fn shut_down() -> Error {
-    Error::new(ErrorKind::Unavailable, "the consumer has been shut down")
 }
 
 /// The answer to a call, if there is one to wait for.

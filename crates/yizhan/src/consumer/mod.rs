@@ -11,7 +11,9 @@ mod desk;
 pub mod handler;
 mod listener;
 mod member;
+mod membership;
 mod receiver;
+mod supervise;
 mod unconfirmed;
 
 use std::{sync::Arc, time::Duration};
@@ -22,11 +24,14 @@ pub(crate) use delivery::Origin;
 pub use delivery::{Delivery, Outcome};
 pub use handler::HandlerError;
 pub use listener::Listener;
-pub use member::Status;
-use member::{Membership, Pacing};
+use member::Pacing;
+use membership::Membership;
+pub use membership::Status;
 pub use receiver::Receiver;
+#[cfg(feature = "wiring")]
+pub(crate) use supervise::with_causes;
 use yizhan_core::{
-    Error, Filter, GroupChange, Ladder, MemberId, OnDead, OrderBy, Receipt, Result, limits,
+    Error, Filter, GroupChange, Ladder, MemberId, OnDead, OrderBy, Result, limits,
     operation::{Join, RewindTo},
 };
 
@@ -223,25 +228,16 @@ impl Consumer {
             .topics
             .into_iter()
             .map(|(topic, filter)| Ok((topic.parse()?, filter.transpose()?)));
+        let member = MemberId(crate::random_identity()?);
+        let name = self.name.map_or_else(|| Ok(self.link.name().clone()), |name| name.parse())?;
+        let (group, topics) = (self.group.parse()?, topics.collect::<Result<_>>()?);
+        let usual_start = if self.broadcast { RewindTo::End } else { RewindTo::Start };
         let join = Join {
-            member: MemberId(crate::random_identity()?),
-            name: self.name.map_or_else(|| Ok(self.link.name().clone()), |name| name.parse())?,
-            group: self.group.parse()?,
-            topics: topics.collect::<Result<_>>()?,
             settings: GroupChange { ladder: self.ladder.transpose()?, ..self.settings },
-            lease: self.lease,
-            unseen_from: Receipt(0),
-            start: self.start.unwrap_or(if self.broadcast {
-                RewindTo::End
-            } else {
-                RewindTo::Start
-            }),
+            start: self.start.unwrap_or(usual_start),
             broadcast: self.broadcast,
             custom: self.custom,
-            reading: None,
-            fault: None,
-            skips_old: false,
-            defers: false,
+            ..Join::new(member, name, group, topics, self.lease)
         };
         Membership::join(self.link, join, self.pacing).await
     }

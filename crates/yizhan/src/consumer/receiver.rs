@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use yizhan_core::{Result, limits};
 
-use super::{Acker, Delivery, Status, member::Membership};
+use super::{Acker, Delivery, Status, membership::Membership};
 
 /// A member that hands over deliveries when it is asked. Its methods can be called from several
 /// tasks at once, and cancelling one, as a time-out does, loses nothing.

@@ -7,13 +7,17 @@ mod driver;
 mod queue;
 
 use std::{
-    sync::{Arc, Weak},
+    collections::BTreeSet,
+    sync::{Arc, Weak, atomic::AtomicBool},
     time::Duration,
 };
 
-use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, SetOnce, watch};
+use tokio::{
+    runtime,
+    sync::{Notify, SetOnce, mpsc, oneshot, watch},
+};
 use yizhan_core::{
     Batch, BatchBuilder, ClientName, Error, ErrorKind, Message, MessageId, Result, TopicName,
     limits,
@@ -46,6 +50,10 @@ struct Line {
     #[cfg(feature = "embedded")]
     engine: Mutex<Option<yizhan_engine::Engine>>,
     activities: Mutex<Vec<Weak<dyn Activity>>>,
+    /// The one that the driver runs on.
+    runtime: runtime::Handle,
+    in_hand: Mutex<BTreeSet<MessageId>>,
+    is_backing_up: AtomicBool,
 }
 
 /// Something that works by itself on what the broker gives it, and that a test can wait for.
@@ -54,6 +62,17 @@ pub(crate) trait Activity: Send + Sync {
     /// Waits until it has nothing in hand and has asked the broker for more. Returns how many
     /// pieces of work it has been given so far.
     fn rest(&self) -> BoxFuture<'_, u64>;
+}
+
+/// Asks a task to say when it is at rest. Dropping it ends the task.
+pub(crate) struct Idlers(mpsc::UnboundedSender<oneshot::Sender<u64>>);
+
+impl Activity for Idlers {
+    fn rest(&self) -> BoxFuture<'_, u64> {
+        let (idler, rested) = oneshot::channel();
+        let _ = self.0.send(idler);
+        rested.map(Result::unwrap_or_default).boxed()
+    }
 }
 
 /// The coming answer to one call, which all who share the call can wait for.
@@ -99,7 +118,7 @@ impl Link {
     /// Connects, or fails at once. After that the link reconnects by itself.
     pub async fn open(backend: impl Backend, name: ClientName, timeout: Duration) -> Result<Self> {
         let channel = backend.connect().await?;
-        let first_id = u128::from_le_bytes(crate::random_identity()?);
+        let first_id = crate::random_number()?;
         // Messages that share a call wait for its slowest.
         let most = if backend.sends_singly() { 1 } else { u32::MAX };
         let line = Arc::new(Line {
@@ -112,6 +131,9 @@ impl Link {
             #[cfg(feature = "embedded")]
             engine: Mutex::new(backend.engine()),
             activities: Mutex::default(),
+            runtime: runtime::Handle::current(),
+            in_hand: Mutex::default(),
+            is_backing_up: AtomicBool::new(false),
         });
         tokio::spawn(Driver::new(line.clone(), timeout).run(backend, channel));
         Ok(Self { handle: Arc::new(Handle(line)), name })
@@ -144,8 +166,9 @@ impl Link {
         self.line().enqueue(|queue| queue.settle(settlement))
     }
 
-    /// Queues a message. It never waits, so sends keep the order in which they were made. It needs
-    /// no limit either: each queued message stands in for one that its caller was holding.
+    /// Queues a message. It never waits, so sends keep the order in which they were made. It has
+    /// no limit: a queued message stands in for one that its caller was holding, or if the caller has
+    /// stopped waiting, stays no longer than the client's time-out.
     pub fn send(&self, topic: &str, message: &Message) -> Result<(MessageId, u32, Ticket)> {
         self.line().enqueue(|queue| queue.send(&self.name, topic, message))
     }
@@ -188,6 +211,31 @@ impl Link {
         let mut activities = self.line().activities.lock();
         activities.retain(|activity| activity.strong_count() > 0);
         activities.push(Arc::downgrade(activity) as _);
+    }
+
+    /// Registers a task as an activity. The task is to answer each idler that it receives.
+    pub fn register_task(&self) -> (Arc<Idlers>, mpsc::UnboundedReceiver<oneshot::Sender<u64>>) {
+        let (idlers, waiting) = mpsc::unbounded_channel();
+        let idlers = Arc::new(Idlers(idlers));
+        self.register(&idlers);
+        (idlers, waiting)
+    }
+
+    /// Where a plain function starts a task: on its caller's runtime, or on the link's if the caller
+    /// has none.
+    pub fn runtime(&self) -> runtime::Handle {
+        runtime::Handle::try_current().unwrap_or_else(|_| self.line().runtime.clone())
+    }
+
+    /// The half messages whose transactions this client is still running. None of its checkers is
+    /// asked about them, since it could not yet see their outcome.
+    pub fn in_hand(&self) -> &Mutex<BTreeSet<MessageId>> {
+        &self.line().in_hand
+    }
+
+    /// The broker keeps one backup for each connection.
+    pub fn is_backing_up(&self) -> &AtomicBool {
+        &self.line().is_backing_up
     }
 
     #[cfg(feature = "embedded")]

@@ -17,13 +17,20 @@
 
 mod meddler;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
 use futures_util::TryStreamExt;
 use meddler::{Meddler, Plan};
 use parking_lot::Mutex;
 use yizhan_core::{
-    BatchBuilder, Envelope, Error, ErrorKind, Message, MessageId, Receipt, Result, Timestamp,
+    Envelope, Error, ErrorKind, Message, MessageId, Receipt, Result, Timestamp,
     operation::{Past, Which},
 };
 
@@ -36,6 +43,7 @@ use crate::{
 
 /// How a send is to fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum SendFault {
     /// It is rejected, and nothing is stored.
     Rejected,
@@ -138,26 +146,40 @@ impl TestKit {
 /// # Ok::<(), yizhan::Error>(())
 /// ```
 pub fn delivery(topic: &str, message: Message, attempt: u32) -> Result<Delivery> {
-    let mut batch = BatchBuilder::default();
-    batch.push(MessageId::from_number(u128::from_le_bytes(crate::random_identity()?)), &message)?;
-    let envelope = batch.finish().into_envelopes().next().filter(|_| attempt > 0);
+    if attempt == 0 {
+        return Err(Error::invalid("the first attempt is number 1"));
+    }
+    let envelope = message.into_envelope(MessageId::from_number(crate::random_number()?))?;
     let past =
         Past { stored_at: std::time::SystemTime::now().into(), attempt, resend: attempt > 1 };
-    let envelope = envelope.ok_or_else(|| Error::invalid("the first attempt is number 1"))?;
-    let (receipt, origin) = (Receipt::default(), Origin::new("test".parse()?));
+    let (receipt, origin) = (new_receipt(), Origin::new("test".parse()?));
     Ok(Delivery { envelope, topic: topic.parse()?, past, receipt, origin })
 }
 
-/// A slice to call a batch handler with, with no broker at all.
+/// A slice to call a batch handler with, with no broker at all. It needs at least one delivery.
 ///
 /// ```
 /// # use yizhan::{Message, testing};
-/// let slice = testing::slice([testing::delivery("alarms", Message::text("{"), 1)?]);
+/// let slice = testing::slice([testing::delivery("alarms", Message::text("{"), 1)?])?;
 /// slice.fail(&slice[0], "the disk is full");
 /// assert_eq!(slice.error(&slice[0]).as_deref(), Some("the disk is full"));
 /// # Ok::<(), yizhan::Error>(())
 /// ```
-pub fn slice(deliveries: impl IntoIterator<Item = Delivery>) -> Slice {
-    let numbered = deliveries.into_iter().zip((0..).map(Receipt));
-    Slice::new(numbered.map(|(delivery, receipt)| Delivery { receipt, ..delivery }).collect())
+pub fn slice(deliveries: impl IntoIterator<Item = Delivery>) -> Result<Slice> {
+    let (mut deliveries, mut seen) = (Vec::from_iter(deliveries), BTreeSet::new());
+    if deliveries.is_empty() {
+        return Err(Error::invalid("a slice is never empty; give it a delivery"));
+    }
+    // A slice knows its deliveries by their receipts, so a second clone of one needs its own.
+    for delivery in &mut deliveries {
+        while !seen.insert(delivery.receipt) {
+            delivery.receipt = new_receipt();
+        }
+    }
+    Ok(Slice::new(deliveries))
+}
+
+fn new_receipt() -> Receipt {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    Receipt(NEXT.fetch_add(1, Ordering::Relaxed))
 }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use yizhan::{Message, Outcome, blocking::Client};
+use yizhan::{Decision, Message, Outcome, blocking::Client};
 
 use crate::broker::{GROUP, PATIENCE, TOPIC};
 
@@ -67,4 +67,15 @@ fn a_handler_that_times_out_is_told_and_keeps_its_worker_until_it_returns() {
     assert!(slow.is_cancelled() && started.try_recv().is_err());
     drop(release);
     assert_eq!(started.recv_timeout(PATIENCE).unwrap().text().unwrap(), "next");
+}
+
+#[test]
+fn a_producer_starts_and_answers_with_no_runtime() {
+    let mq = Client::connect("memory:").unwrap();
+    let shop = mq.producer("shop").check_after(Duration::from_secs(1));
+    let shop = shop.start(|_| async { Ok(Decision::Commit) }).unwrap();
+    let id = mq.wait(shop.prepare(TOPIC, Message::default())).unwrap().id();
+
+    let receiver = mq.receiver(mq.consumer(GROUP).follow(TOPIC)).unwrap();
+    assert_eq!(receiver.receive(PATIENCE).unwrap().unwrap().0.id(), id);
 }

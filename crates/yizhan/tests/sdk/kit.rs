@@ -137,3 +137,38 @@ async fn a_handler_can_be_called_with_no_broker() {
         assert_eq!(handler(delivery).await.unwrap(), expected);
     }
 }
+
+#[tokio::test]
+async fn no_producer_of_a_client_is_asked_about_what_another_has_in_hand() {
+    let kit = TestKit::new().await.unwrap();
+    let start = || kit.client().producer("shop").start(|_| async { Ok(Decision::RollBack) });
+    let producers = [start().unwrap(), start().unwrap()];
+    let first = producers[0].prepare(TOPIC, Message::text("a")).await.unwrap();
+    let second = producers[1].prepare(TOPIC, Message::text("b")).await.unwrap();
+    patiently(kit.advance(Duration::from_secs(600))).await;
+
+    first.commit().await.unwrap();
+    second.commit().await.unwrap();
+    assert_eq!(kit.sent(TOPIC).await.unwrap().len(), 2);
+}
+
+#[test]
+fn a_slice_made_by_hand_is_never_empty_and_knows_its_deliveries() {
+    assert!(testing::slice([]).is_err());
+    let [a, b] = ["a", "b"].map(|body| testing::delivery(TOPIC, Message::text(body), 1).unwrap());
+    let slice = testing::slice([b.clone(), a.clone(), b]).unwrap();
+    slice.fail(&a, "first");
+    slice.fail(&slice[2], "second");
+    let errors = Vec::from_iter(slice.iter().map(|delivery| slice.error(delivery)));
+    assert_eq!(errors, [None, Some("first".into()), Some("second".into())]);
+}
+
+#[tokio::test]
+async fn a_batch_counts_as_rejected_only_if_all_of_it_was() {
+    let mq = TestKit::new().await.unwrap().client();
+    let too_large = || Message::new(vec![0; yizhan::limits::BODY.max + 1]);
+    for (other, is_rejected) in [(too_large(), true), (Message::default(), false)] {
+        let partly = mq.send_batch(TOPIC, [too_large(), other]).await.unwrap_err();
+        assert_eq!(yizhan::Error::from(partly).is_rejected(), is_rejected);
+    }
+}

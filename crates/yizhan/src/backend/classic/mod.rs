@@ -20,7 +20,7 @@ use self::connection::Peer;
 use self::routes::{Place, Route};
 use super::{
     AccessKey, Backend, Channel,
-    piecemeal::{Lanes, Piecemeal, Setback},
+    piecemeal::{Lanes, Piecemeal, Setback, patience},
     url::{Host, Url},
 };
 use crate::Capability;
@@ -36,7 +36,7 @@ pub(crate) struct Classic {
     peers: Mutex<HashMap<String, Arc<Peer>>>,
     routes: Mutex<HashMap<String, (Arc<Route>, Instant)>>,
     lanes: Lanes,
-    /// How long a call is tried for. It ends before the link's time-out, and so can give its cause.
+    /// How long a call is tried for.
     patience: Duration,
 }
 
@@ -61,7 +61,7 @@ impl Classic {
             peers: Mutex::default(),
             routes: Mutex::default(),
             lanes: Lanes::default(),
-            patience: timeout - timeout / 8,
+            patience: patience(timeout),
         }))
     }
 

@@ -13,16 +13,10 @@ use yizhan_core::{
     Batch, Due, Envelope, Error, ErrorKind, Result, Timestamp,
     operation::{Manner, Sending, queue_of_key},
 };
-use yizhan_wire::{
-    remoting::{LEVELS, Outgoing, Packet, code},
-    rocketmq::check_carried,
-};
+use yizhan_wire::remoting::{LEVELS, Outgoing, Packet, code};
 
 use super::{Classic, Place, Route, only_sends};
-use crate::{
-    Capability,
-    backend::piecemeal::{self, Share, Work, persist, wait_for},
-};
+use crate::backend::piecemeal::{self, Share, Work, persist, wait_for};
 
 const BATCH_BYTES: usize = 512 << 10;
 /// The ordinal of RocketMQ 5.0.0, which was the first to have timers.
@@ -76,7 +70,7 @@ impl Classic {
         let mut runs = BTreeMap::<Option<Place>, (Vec<u32>, Vec<Envelope>)>::new();
         for (place, message) in messages {
             let queue = route.clone().and_then(|route| {
-                check(&message)?;
+                piecemeal::check(&message, false)?;
                 message.order_key().map(|key| route.place_for(Some(key), 0).cloned()).transpose()
             });
             match queue.map(|queue| runs.entry(queue).or_default()) {
@@ -241,14 +235,6 @@ impl Classic {
             Error::new(ErrorKind::Unsupported, message)
         })
     }
-}
-
-fn check(message: &Envelope) -> Result<()> {
-    // A relay uses the id as the key, and the inbox stands in for that.
-    if message.dedup_key().is_some_and(|key| key != message.id().as_str()) {
-        return Err(Capability::Deduplication.refusal());
-    }
-    check_carried(message)
 }
 
 /// The first messages that can go together. One with a delay goes alone, as all do to Aliyun.

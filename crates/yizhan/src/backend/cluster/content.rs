@@ -8,11 +8,11 @@ use yizhan_core::{
 };
 use yizhan_wire::{
     grpc::{Parcel, Time, kind},
-    rocketmq::{check_carried, is_left_by_broker},
+    rocketmq::is_left_by_broker,
 };
 
-use super::{check_settings::refuse, routes::Route};
-use crate::{Capability, MessageType};
+use super::routes::Route;
+use crate::{MessageType, backend::piecemeal};
 
 /// The property that names a half message's producer group, of which a cluster knows nothing.
 pub(super) const PRODUCERS: &str = "__YIZHAN_PRODUCERS";
@@ -24,16 +24,8 @@ pub(super) fn outgoing(
     half: Option<&CheckBack>,
 ) -> Result<Parcel> {
     let is = [message.order_key().is_some(), message.due().is_some(), half.is_some()];
-    refuse([
-        (is.iter().filter(|is| **is).count() > 1, Capability::CombinedKinds),
-        // A relay uses the id as the key, and the inbox stands in for that.
-        (
-            message.dedup_key().is_some_and(|key| key != message.id().as_str()),
-            Capability::Deduplication,
-        ),
-    ])?;
-    // The proxy refuses what else it can't carry, but these it would change.
-    check_carried(message)?;
+    // The proxy refuses what else it can't carry.
+    piecemeal::check(message, half.is_some())?;
     // On a mixed topic, a group need not keep order, and no producer is asked about a half message.
     let kind = match (is, route.takes) {
         ([true, ..] | [false, false, false], MessageType::Fifo) => kind::FIFO,

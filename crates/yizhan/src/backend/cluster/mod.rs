@@ -52,7 +52,7 @@ use self::{
 };
 use super::{
     AccessKey, Backend, Channel,
-    piecemeal::{Lanes, Piecemeal, Setback, Work, done, only},
+    piecemeal::{Lanes, Piecemeal, Setback, Work, done, only, patience},
     url::Host,
 };
 use crate::Capability;
@@ -70,7 +70,7 @@ pub(crate) struct Cluster {
     lanes: Lanes,
     timers: Mutex<Timers>,
     halves: Mutex<Halves>,
-    /// How long a call is tried for. It ends before the link's time-out, and so can give its cause.
+    /// How long a call is tried for.
     patience: Duration,
     sessions: AtomicU64,
     is_connected: watch::Sender<bool>,
@@ -83,7 +83,7 @@ impl Cluster {
     pub fn new(url: &str, key: Option<AccessKey>, timeout: Duration) -> Result<Arc<Self>> {
         let access = Arc::new(Access::new(url, key)?);
         let host = gethostname::gethostname().to_string_lossy().escape_default().to_string();
-        let random = u128::from_le_bytes(crate::random_identity()?) as u64;
+        let random = crate::random_number()? as u64;
         let client = format!("{host}@{}@{random:x}", std::process::id()).into();
         Ok(Arc::new(Self {
             caller: Caller { proxy: Proxy::new(&access, &access.hosts)?, client },
@@ -93,7 +93,7 @@ impl Cluster {
             lanes: Lanes::default(),
             timers: Mutex::default(),
             halves: Mutex::default(),
-            patience: timeout - timeout / 8,
+            patience: patience(timeout),
             sessions: AtomicU64::new(0),
             is_connected: watch::Sender::new(true),
             members_at_work: watch::Sender::new(()),

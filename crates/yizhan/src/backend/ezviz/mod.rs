@@ -23,7 +23,7 @@ use yizhan_core::{
 use yizhan_engine::Clock;
 
 use super::{AccessKey, Backend, Channel, embedded::Embedded};
-use crate::{client::DEFAULT_TIMEOUT, link::Link};
+use crate::{connect::DEFAULT_TIMEOUT, link::Link};
 
 /// A read that was stored and not committed comes again after the next start, which may be this late.
 const DEDUP_WINDOW: Duration = Duration::from_secs(7 * 86_400);

@@ -104,9 +104,7 @@ impl Platform {
             let mut load = BatchBuilder::default();
             while let Some(event) = events.next_if(|_| load.size() < LOAD_BYTES) {
                 let (id, message) = event.into_message()?;
-                let new_id = || {
-                    crate::random_identity().map(u128::from_le_bytes).map(MessageId::from_number)
-                };
+                let new_id = || crate::random_number().map(MessageId::from_number);
                 load.push(id.map_or_else(new_id, Ok)?, &message)?;
             }
             store(load.finish()).await?;

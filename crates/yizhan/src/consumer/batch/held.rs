@@ -9,10 +9,7 @@ use yizhan_core::{
 
 use super::{Slice, slice::Mark};
 use crate::consumer::{
-    Outcome,
-    delivery::admissible,
-    desk::Desk,
-    handler::{Handled, supervise},
+    Outcome, delivery::admissible, desk::Desk, handler::Handled, supervise::supervise,
 };
 
 #[must_use]
@@ -101,7 +98,7 @@ impl Held {
 
     fn verdict(&self, place: usize, outcome: &Outcome) -> Verdict {
         match (
-            admissible(outcome.clone().into(), &self.desk.link).0,
+            admissible(outcome.clone().verdict(), &self.desk.link).0,
             self.slice.earlier_error(place),
         ) {
             (Verdict::Retry { after, .. }, Some(error)) => {

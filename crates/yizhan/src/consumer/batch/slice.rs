@@ -15,7 +15,7 @@ use crate::consumer::{Delivery, Outcome, handler::decode};
 pub struct Slice(Arc<Contents>);
 
 struct Contents {
-    /// In the order of their receipts.
+    /// In the order of their receipts, unless a test has made the slice.
     deliveries: Vec<Delivery>,
     /// Why each failed, if this is a slice that did.
     errors: Vec<Reason>,
@@ -88,7 +88,8 @@ impl Slice {
     }
 
     fn place_of(&self, delivery: &Delivery) -> Option<usize> {
-        self.binary_search_by_key(&delivery.receipt, |own| own.receipt).ok()
+        let found = self.binary_search_by_key(&delivery.receipt, |own| own.receipt).ok();
+        found.or_else(|| self.iter().position(|own| own.receipt == delivery.receipt))
     }
 }
 

@@ -14,7 +14,7 @@ use super::{
     problem::{Problems, excerpt},
     source::Text,
 };
-use crate::handler::with_causes;
+use crate::consumer::with_causes;
 
 /// Each lies directly in the one before.
 const ELEMENTS: [&str; 4] = ["root", "region", "queue", "consumer"];
