@@ -1,10 +1,12 @@
 //! Copies the broker's data directory to this machine, while the broker serves.
 
+#[cfg(unix)]
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::{
     fs::{self, DirBuilder, File},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
+    sync::atomic::Ordering,
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -35,15 +37,16 @@ impl Admin {
     /// Copies all that the broker has confirmed so far into a directory that is empty or missing.
     /// The copy is itself a data directory. `progress` is called after each piece.
     ///
-    /// A copy that was cut short is marked as such, and no broker will open it.
+    /// A copy that was cut short is marked as such, and no broker will open it. A client and its
+    /// clones take one backup at a time, and a second is rejected as [`ErrorKind::InUse`].
     pub async fn backup(
         &self,
         directory: impl AsRef<Path>,
         mut progress: impl FnMut(BackupProgress),
     ) -> Result<BackupProgress> {
         let copy = Copy(directory.as_ref().to_owned());
+        let under_way = UnderWay::claim(&self.0)?;
         copy.blocking(prepare).await?;
-        let under_way = UnderWay(&self.0);
         let copied = self.copy_files(&copy, &mut progress).await?;
         drop(under_way);
         copy.blocking(finish).await.map(|()| copied)
@@ -57,6 +60,8 @@ impl Admin {
         let (Reply::Files(files), _) = self.0.ask(Request::Backup(BackupStep::Begin)).await? else {
             return Err(Reply::unexpected());
         };
+        // Only now, so that a refusal leaves the directory fit for another try.
+        copy.blocking(mark_unfinished).await?;
         let mut done =
             BackupProgress { copied: 0, total: files.iter().map(|file| file.bytes).sum() };
         for (StoredFile { name, bytes }, file) in files.into_iter().zip(0..) {
@@ -82,9 +87,20 @@ impl Admin {
 /// Lets the broker reclaim the backup's files, however the backup ends.
 struct UnderWay<'a>(&'a Link);
 
+impl<'a> UnderWay<'a> {
+    fn claim(link: &'a Link) -> Result<Self> {
+        if link.is_backing_up().swap(true, Ordering::Acquire) {
+            let message = "this client is taking a backup already; wait for it, or connect another";
+            return Err(Error::new(ErrorKind::InUse, message));
+        }
+        Ok(Self(link))
+    }
+}
+
 impl Drop for UnderWay<'_> {
     fn drop(&mut self) {
         self.0.call(Request::Backup(BackupStep::End));
+        self.0.is_backing_up().store(false, Ordering::Release);
     }
 }
 
@@ -106,17 +122,32 @@ impl Copy {
 }
 
 fn prepare(directory: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    builder.mode(0o700);
+    builder.recursive(true).create(directory)?;
     // A file system that was made for the backup has this, and nothing else.
     if fs::read_dir(directory)?.any(|entry| entry.is_ok_and(|e| e.file_name() != "lost+found")) {
         return Err(io::Error::other("it is not empty; name a new directory"));
     }
+    Ok(())
+}
+
+fn mark_unfinished(directory: &Path) -> io::Result<()> {
     create(&directory.join(UNFINISHED_BACKUP_FILE))?;
-    File::open(directory)?.sync_all()
+    sync_names(directory)
+}
+
+/// Only Unix has a way to sync a directory.
+fn sync_names(directory: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(directory)?.sync_all() } else { Ok(()) }
 }
 
 fn create(path: &Path) -> io::Result<File> {
-    File::options().write(true).create_new(true).mode(0o600).open(path)
+    let mut options = File::options();
+    #[cfg(unix)]
+    options.mode(0o600);
+    options.write(true).create_new(true).open(path)
 }
 
 fn append(mut file: File, piece: &Batch) -> io::Result<File> {
@@ -125,12 +156,8 @@ fn append(mut file: File, piece: &Batch) -> io::Result<File> {
 
 /// Makes every name durable before the mark that vouches for them, and then the directory's own.
 fn finish(directory: &Path) -> io::Result<()> {
-    File::open(directory)?.sync_all()?;
+    sync_names(directory)?;
     fs::rename(directory.join(UNFINISHED_BACKUP_FILE), directory.join(BACKUP_FILE))?;
     let parents = std::path::absolute(directory)?;
-    parents
-        .ancestors()
-        .map_while(|path| File::open(path).ok())
-        .take(2)
-        .try_for_each(|open| open.sync_all())
+    parents.ancestors().take(2).take_while(|path| File::open(path).is_ok()).try_for_each(sync_names)
 }

@@ -25,8 +25,8 @@ impl Admin {
     }
 
     /// Removes a key, and ends its connections. Removing the last one does not open the server.
-    pub async fn revoke_key(&self, name: &str) -> Result<()> {
-        self.ask_keys(KeyCall::Revoke(name.parse()?)).await.map(drop)
+    pub async fn revoke_key(&self, name: impl AsRef<str>) -> Result<()> {
+        self.ask_keys(KeyCall::Revoke(name.as_ref().parse()?)).await.map(drop)
     }
 
     async fn ask_keys(&self, call: KeyCall) -> Result<Reply> {

@@ -66,13 +66,13 @@ impl Admin {
     }
 
     /// One topic.
-    pub async fn topic(&self, name: &str) -> Result<TopicReport> {
-        self.one(TopicReport::all_in, Query::Topic(name.parse()?)).await
+    pub async fn topic(&self, name: impl AsRef<str>) -> Result<TopicReport> {
+        self.one(TopicReport::all_in, Query::Topic(name.as_ref().parse()?)).await
     }
 
     /// A topic's retained messages from a sequence on. Reading them changes nothing.
-    pub fn peek(&self, topic: &str, from: Sequence) -> Listing<StoredMessage> {
-        let topic = topic.to_owned();
+    pub fn peek(&self, topic: impl AsRef<str>, from: Sequence) -> Listing<StoredMessage> {
+        let topic = topic.as_ref().to_owned();
         self.list(StoredMessage::all_in, move |last| {
             let sequence = last.map_or(from, |last| last.position.sequence + 1);
             Ok(Query::Peek(Position { topic: topic.parse()?, sequence }))
@@ -80,19 +80,19 @@ impl Admin {
     }
 
     /// Makes a topic if it is missing, and changes its settings.
-    pub async fn set_topic(&self, name: &str, change: TopicChange) -> Result<()> {
-        self.command(Command::SetTopic(name.parse()?, change)).await
+    pub async fn set_topic(&self, name: impl AsRef<str>, change: TopicChange) -> Result<()> {
+        self.command(Command::SetTopic(name.as_ref().parse()?, change)).await
     }
 
     /// Drops a topic's messages for every group, consumed or not, and cancels the scheduled ones.
     /// Dead letters and undecided half messages stay.
-    pub async fn purge_topic(&self, name: &str) -> Result<()> {
-        self.command(Command::PurgeTopic(name.parse()?)).await
+    pub async fn purge_topic(&self, name: impl AsRef<str>) -> Result<()> {
+        self.command(Command::PurgeTopic(name.as_ref().parse()?)).await
     }
 
     /// Removes a topic with all its messages and dead letters. It must have no live consumer.
-    pub async fn delete_topic(&self, name: &str) -> Result<()> {
-        self.command(Command::DeleteTopic(name.parse()?)).await
+    pub async fn delete_topic(&self, name: impl AsRef<str>) -> Result<()> {
+        self.command(Command::DeleteTopic(name.as_ref().parse()?)).await
     }
 
     /// Every group, by name.
@@ -103,51 +103,62 @@ impl Admin {
     }
 
     /// One group.
-    pub async fn group(&self, name: &str) -> Result<GroupReport> {
-        self.one(GroupReport::all_in, Query::Group(name.parse()?)).await
+    pub async fn group(&self, name: impl AsRef<str>) -> Result<GroupReport> {
+        self.one(GroupReport::all_in, Query::Group(name.as_ref().parse()?)).await
     }
 
     /// Makes a group if it is missing, and changes its settings.
-    pub async fn set_group(&self, name: &str, change: GroupChange) -> Result<()> {
-        self.command(Command::SetGroup(name.parse()?, change)).await
+    pub async fn set_group(&self, name: impl AsRef<str>, change: GroupChange) -> Result<()> {
+        self.command(Command::SetGroup(name.as_ref().parse()?, change)).await
     }
 
     /// Subscribes a group to a topic, making what is missing. A filter replaces the present one, and
     /// `start` counts only if the subscription is new.
     pub async fn subscribe(
         &self,
-        group: &str,
-        topic: &str,
+        group: impl AsRef<str>,
+        topic: impl AsRef<str>,
         filter: Option<Filter>,
         start: RewindTo,
     ) -> Result<()> {
-        self.command(Command::Subscribe(group.parse()?, topic.parse()?, filter, start)).await
+        self.command(Command::Subscribe(
+            group.as_ref().parse()?,
+            topic.as_ref().parse()?,
+            filter,
+            start,
+        ))
+        .await
     }
 
     /// Stops a group's deliveries. What its members already hold is not taken from them.
-    pub async fn pause(&self, group: &str) -> Result<()> {
-        self.command(Command::PauseGroup(group.parse()?, true)).await
+    pub async fn pause(&self, group: impl AsRef<str>) -> Result<()> {
+        self.command(Command::PauseGroup(group.as_ref().parse()?, true)).await
     }
 
     /// Lets a paused group's deliveries go on.
-    pub async fn resume(&self, group: &str) -> Result<()> {
-        self.command(Command::PauseGroup(group.parse()?, false)).await
+    pub async fn resume(&self, group: impl AsRef<str>) -> Result<()> {
+        self.command(Command::PauseGroup(group.as_ref().parse()?, false)).await
     }
 
     /// Moves a group's place in a topic, back to replay or ahead to skip. Dead letters stay dead,
     /// and earlier messages that are leased or awaiting a retry carry on.
-    pub async fn rewind(&self, group: &str, topic: &str, to: RewindTo) -> Result<()> {
-        self.command(Command::Rewind(group.parse()?, topic.parse()?, to)).await
+    pub async fn rewind(
+        &self,
+        group: impl AsRef<str>,
+        topic: impl AsRef<str>,
+        to: RewindTo,
+    ) -> Result<()> {
+        self.command(Command::Rewind(group.as_ref().parse()?, topic.as_ref().parse()?, to)).await
     }
 
     /// Removes a group with its progress and dead letters. It must have no live consumer.
-    pub async fn delete_group(&self, name: &str) -> Result<()> {
-        self.command(Command::DeleteGroup(name.parse()?)).await
+    pub async fn delete_group(&self, name: impl AsRef<str>) -> Result<()> {
+        self.command(Command::DeleteGroup(name.as_ref().parse()?)).await
     }
 
     /// A group's dead letters, by topic and sequence.
-    pub fn dead_letters(&self, group: &str) -> Listing<StoredMessage> {
-        let group = group.to_owned();
+    pub fn dead_letters(&self, group: impl AsRef<str>) -> Listing<StoredMessage> {
+        let group = group.as_ref().to_owned();
         self.list(StoredMessage::all_in, move |last| {
             Ok(Query::DeadLetters(group.parse()?, last.map(|last| last.position.clone())))
         })
@@ -157,19 +168,19 @@ impl Admin {
     /// each. They keep their ids and their history.
     pub async fn redrive<'a>(
         &self,
-        group: &str,
+        group: impl AsRef<str>,
         letters: impl IntoIterator<Item = &'a Position>,
     ) -> Result<Vec<Result<()>>> {
-        self.decide_dead(group, Vec::from_iter(letters), Command::Redrive).await
+        self.decide_dead(group.as_ref(), Vec::from_iter(letters), Command::Redrive).await
     }
 
     /// Gives dead letters up for good, and gives a result for each.
     pub async fn drop_dead<'a>(
         &self,
-        group: &str,
+        group: impl AsRef<str>,
         letters: impl IntoIterator<Item = &'a Position>,
     ) -> Result<Vec<Result<()>>> {
-        self.decide_dead(group, Vec::from_iter(letters), Command::DropDead).await
+        self.decide_dead(group.as_ref(), Vec::from_iter(letters), Command::DropDead).await
     }
 
     async fn decide_dead(

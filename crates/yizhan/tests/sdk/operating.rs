@@ -118,3 +118,21 @@ async fn what_a_handler_sends_carries_its_messages_trace() {
         acker.ack();
     }
 }
+
+#[tokio::test]
+async fn a_refused_backup_leaves_its_directory_fit_for_another() {
+    let folder = tempfile::tempdir().unwrap();
+    let [data, first, second] = ["data", "first", "second"].map(|name| folder.path().join(name));
+    let closed = Client::connect("memory:").await.unwrap();
+    closed.close().await.unwrap();
+    assert!(closed.admin().backup(&first, drop).await.is_err());
+
+    let mq = Client::connect(format!("file:{}", data.display())).await.unwrap();
+    mq.send("t", Message::text("a")).await.unwrap();
+    let admin = mq.admin();
+    let (taken, refused) = tokio::join!(admin.backup(&first, drop), admin.backup(&second, drop));
+    taken.unwrap();
+    assert_eq!(refused.unwrap_err().kind(), yizhan::ErrorKind::InUse);
+    admin.backup(&second, drop).await.unwrap();
+    mq.close().await.unwrap();
+}
