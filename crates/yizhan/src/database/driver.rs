@@ -22,22 +22,27 @@ pub trait Database: Driver {
 /// It can't be named outside this crate, which keeps [`Database`] to those three.
 pub trait Driver: sqlx::Database {
     /// Returns how many rows were changed. With no parameters, there can be several statements.
+    #[doc(hidden)]
     fn execute(
         connection: &mut Self::Connection,
         statement: Statement,
     ) -> BoxFuture<'_, sqlx::Result<u64>>;
 
+    #[doc(hidden)]
     fn fetch(
         connection: &mut Self::Connection,
         statement: Statement,
     ) -> BoxFuture<'_, sqlx::Result<Vec<Self::Row>>>;
 
+    #[doc(hidden)]
     fn integer(row: &Self::Row, column: usize) -> sqlx::Result<Option<i64>>;
 
     /// Text too comes as its bytes, so that a row with bad text is that row's fault alone.
+    #[doc(hidden)]
     fn bytes(row: &Self::Row, column: usize) -> sqlx::Result<Option<&[u8]>>;
 
     /// Rings the bell at each notified commit, until it fails.
+    #[doc(hidden)]
     fn listen<'a>(_pool: &'a Pool<Self>, _bell: &'a Notify) -> BoxFuture<'a, sqlx::Result<()>> {
         Box::pin(pending())
     }
@@ -117,9 +122,8 @@ pub(super) async fn begin<DB: Database>(pool: &Pool<DB>) -> sqlx::Result<Transac
 
 pub(super) async fn fetch<DB: Database>(
     pool: &Pool<DB>,
-    statement: impl Into<Statement>,
+    statement: Statement,
 ) -> sqlx::Result<Vec<DB::Row>> {
-    let statement = statement.into();
     DB::fetch(&mut *pool.acquire().await?, statement).await
 }
 
@@ -130,13 +134,14 @@ pub(super) async fn install<DB: Database>(
     tables: &str,
     schema: &str,
 ) -> sqlx::Result<()> {
-    let is_there = || fetch(pool, format!("SELECT 1 FROM {tables} WHERE 1 = 0"));
+    let is_there = || fetch(pool, Statement::plain(format!("SELECT 1 FROM {tables} WHERE 1 = 0")));
     match is_there().await {
         Err(sqlx::Error::Database(_)) => {}
         found => return found.map(drop),
     }
     let mut transaction = begin(pool).await?;
-    DB::execute(&mut transaction, format!("{}{schema}", DB::DIALECT.lock_schema).into()).await?;
+    DB::execute(&mut transaction, Statement::plain(format!("{}{schema}", DB::DIALECT.lock_schema)))
+        .await?;
     transaction.commit().await?;
     tracing::info!("made what was missing of {tables}");
     Ok(())

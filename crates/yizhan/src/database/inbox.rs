@@ -12,10 +12,11 @@ use std::{
 use futures_util::future::{BoxFuture, OptionFuture};
 use sqlx::{Pool, Transaction};
 use tokio::sync::{Mutex, OwnedMutexGuard};
-use yizhan_core::{ErrorKind, GroupName, TopicName};
+use xxhash_rust::xxh3::xxh3_64;
+use yizhan_core::{ErrorKind, GroupName, Timestamp, TopicName};
 
 use super::{Database, Parameter, Result, driver, statement::text};
-use crate::{Client, Delivery, HandlerError, Outcome, handler::Handled};
+use crate::{Capability, Client, Delivery, HandlerError, Outcome, handler::Handled};
 
 const DEFAULT_KEEP: Duration = Duration::from_secs(7 * 86_400);
 const PRUNE_EVERY: Duration = Duration::from_secs(600);
@@ -55,7 +56,8 @@ impl<DB: Database> Inbox<DB> {
     }
 
     /// How much later than its first copy a message may still be sent again, as by a relay that
-    /// was down. The default is 7 days.
+    /// was down. The default is 7 days. On a RocketMQ cluster it must also cover the brokers'
+    /// `fileReservedTime`.
     #[must_use]
     pub fn keep(self, keep: Duration) -> Self {
         Self { keep, ..self }
@@ -73,7 +75,7 @@ impl<DB: Database> Inbox<DB> {
     ///
     /// `handler` gets a transaction in which the message is recorded. [`Outcome::Ack`] commits it,
     /// and the ack follows the commit. Anything else rolls it back. A message that is recorded
-    /// already is acked without a call. It fits in [`json`](crate::handler::json).
+    /// already, by its id and its body, is acked without a call. It fits in [`json`](crate::handler::json).
     pub fn wrap<Input, H, F>(
         &self,
         handler: H,
@@ -123,7 +125,8 @@ impl<DB: Database> Inbox<DB> {
     /// A wrapped handler does this by itself, every 10 min.
     ///
     /// Those are the rows that are [`keep`](Self::keep) older than any message that the broker could
-    /// deliver to the group: by its backlog, a redrive or a rewind.
+    /// deliver to the group: by its backlog, a redrive or a rewind. A RocketMQ cluster does not tell
+    /// that, so there they are the rows that are older than `keep`.
     pub async fn prune(&self, group: &str, topic: &str) -> Result<u64> {
         let mut pruned = 0;
         for route in self.routes.values() {
@@ -155,14 +158,19 @@ impl<DB: Database> Route<DB> {
         handler: impl FnOnce(Tx<DB>) -> F,
     ) -> Handled {
         let (dialect, id) = (DB::DIALECT, delivery.id());
+        // A classic producer that fills one message object again and again keeps its id. The body is
+        // the one other part that every route leaves as it is.
+        let body_hash = xxh3_64(delivery.body()).cast_signed();
         let statement = |sql: &str| {
-            dialect.statement(sql, [delivery.group(), delivery.topic(), id.as_str()].map(text))
+            let names = [delivery.group(), delivery.topic(), id.as_str()].map(text);
+            dialect.statement(sql, names.into_iter().chain([Parameter::Integer(Some(body_hash))]))
         };
         let _turn = OptionFuture::from(self.turn.as_ref().map(Mutex::lock)).await;
         let mut transaction = driver::begin(&self.pool).await?;
         // If another copy is being handled, this waits to see whether that commits.
         let record = dialect.insert_if_new(&format!(
-            "yizhan_inbox (group_name, topic, message_id, handled_at_ms) VALUES (?, ?, ?, {})",
+            "yizhan_inbox (group_name, topic, message_id, body_hash, handled_at_ms) \
+             VALUES (?, ?, ?, ?, {})",
             dialect.now
         ));
         if DB::execute(&mut transaction, statement(&record)).await? == 0 {
@@ -177,8 +185,8 @@ impl<DB: Database> Route<DB> {
         let kept = "the handler acked while something it started still had its transaction";
         let mut transaction = Arc::into_inner(shared).ok_or(kept)?.into_inner();
         // After an error that the handler passed over, a commit can succeed and store nothing.
-        let check =
-            "SELECT 1 FROM yizhan_inbox WHERE group_name = ? AND topic = ? AND message_id = ?";
+        let check = "SELECT 1 FROM yizhan_inbox \
+                     WHERE group_name = ? AND topic = ? AND message_id = ? AND body_hash = ?";
         if DB::fetch(&mut transaction, statement(check)).await?.is_empty() {
             // MySQL commits at once what is written after a deadlock, so a retry could write that twice.
             let reason = "the handler acked after its transaction had been rolled back, as by a \
@@ -190,19 +198,8 @@ impl<DB: Database> Route<DB> {
     }
 
     async fn prune(&self, mq: &Client, [group, topic]: [&str; 2], keep: Duration) -> Result<u64> {
-        let (admin, dialect) = (mq.admin(), DB::DIALECT);
-        let kept = admin.topic(topic).await?.oldest_released_at;
-        let owed = match admin.group(group).await {
-            Ok(group) => group.subscriptions,
-            Err(missing) if missing.kind() == ErrorKind::NotFound => Vec::new(),
-            Err(error) => return Err(error.into()),
-        };
-        let owed = owed
-            .iter()
-            .filter(|own| own.topic.as_str() == topic)
-            .filter_map(|own| own.oldest_unfinished_at);
-        let oldest =
-            owed.chain(kept).min().map_or(i64::MAX, |oldest| (oldest.as_micros() / 1000) as i64);
+        let (dialect, oldest) = (DB::DIALECT, oldest_to_come(mq, group, topic).await?);
+        let oldest = oldest.map_or(i64::MAX, |oldest| oldest.as_millis().cast_signed());
         let keep = keep.as_millis().min(i64::MAX as u128) as i64;
 
         let rows = "FROM yizhan_inbox WHERE group_name = ? AND topic = ? AND handled_at_ms";
@@ -226,6 +223,22 @@ impl<DB: Database> Route<DB> {
             pruned += DB::execute(&mut *self.pool.acquire().await?, delete).await?;
         }
     }
+}
+
+/// The time of the oldest message that a group could still get, if there is one and the broker tells.
+async fn oldest_to_come(mq: &Client, group: &str, topic: &str) -> Result<Option<Timestamp>> {
+    if !mq.can(Capability::Administration) {
+        return Ok(None);
+    }
+    let admin = mq.admin();
+    let kept = admin.topic(topic).await?.oldest_released_at;
+    let owed = match admin.group(group).await {
+        Ok(group) => group.subscriptions,
+        Err(missing) if missing.kind() == ErrorKind::NotFound => Vec::new(),
+        Err(error) => return Err(error.into()),
+    };
+    let owed = owed.iter().filter(|own| own.topic.as_str() == topic);
+    Ok(owed.filter_map(|own| own.oldest_unfinished_at).chain(kept).min())
 }
 
 impl<DB: Database> Clone for Inbox<DB> {

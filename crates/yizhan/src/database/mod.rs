@@ -20,6 +20,7 @@ pub use driver::Database;
 pub use inbox::{Inbox, Tx};
 pub use outbox::{Backlog, Destination, Outbox, RejectedRow};
 pub use relay::{Relay, RelayStatus};
+pub use sqlx;
 pub use statement::{Insertion, Parameter, Statement};
 
 /// The result of a call that uses a database.
@@ -27,6 +28,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why such a call failed.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Error {
     /// The message breaks a rule, or the broker failed.
     Queue(crate::Error),
@@ -55,4 +57,12 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+/// It shows as the inner error does, so its source is that one's.
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Queue(error) => error.source(),
+            Self::Database(error) => error.source(),
+        }
+    }
+}

@@ -6,7 +6,7 @@ use serde::Serialize;
 use sqlx::{Pool, Transaction};
 use yizhan_core::{Message, MessageId};
 
-use super::{Database, Relay, Result, driver};
+use super::{Database, Relay, Result, Statement, driver};
 use crate::Client;
 
 /// The table `yizhan_outbox` of one database. Clone it freely.
@@ -25,8 +25,7 @@ pub struct Destination<'a> {
 pub struct Backlog {
     /// The rows that are committed and not yet sent.
     pub depth: u64,
-    /// How long ago the oldest of them was inserted, or 0 if there is none.
-    pub oldest_age_ms: u64,
+    oldest_age_ms: u64,
     /// Those that were rejected.
     pub rejected: u64,
     /// Those that wait behind a rejected row of their order key.
@@ -101,7 +100,10 @@ impl<DB: Database> Outbox<DB> {
              COUNT(CASE WHEN hold > 0 AND error IS NULL THEN 1 END) FROM yizhan_outbox",
             DB::DIALECT.now
         );
-        let row = driver::fetch(&self.0, sql).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
+        let row = driver::fetch(&self.0, Statement::plain(sql))
+            .await?
+            .pop()
+            .ok_or(sqlx::Error::RowNotFound)?;
         let count =
             |column| DB::integer(&row, column).map(|count| count.unwrap_or(0).max(0) as u64);
         Ok(Backlog {
@@ -131,12 +133,12 @@ impl<DB: Database> Outbox<DB> {
                 error: text(4)?.unwrap_or_default(),
             })
         };
-        driver::fetch(&self.0, sql).await?.into_iter().map(read).collect()
+        driver::fetch(&self.0, Statement::plain(sql)).await?.into_iter().map(read).collect()
     }
 }
 
 impl Backlog {
-    /// How long ago the oldest row was inserted.
+    /// How long ago the oldest row was inserted, or zero if there is none.
     pub fn oldest_age(&self) -> Duration {
         Duration::from_millis(self.oldest_age_ms)
     }

@@ -3,7 +3,7 @@
 use std::{fmt::Write, time::Duration};
 
 use indexmap::IndexMap;
-use yizhan_core::{BatchBuilder, Due, Message, MessageId, Result, TopicName};
+use yizhan_core::{Due, Message, MessageId, Result, TopicName};
 
 use super::{Destination, Dialect, row::EARLIEST_MS};
 
@@ -55,10 +55,8 @@ impl Dialect {
     ) -> Result<Insertion> {
         let Destination { topic, sender } = to.into();
         topic.parse::<TopicName>()?;
-        let id = MessageId::from_number(u128::from_le_bytes(crate::random_identity()?));
-        let mut batch = BatchBuilder::default();
-        batch.push(id, &message)?;
-        let message = batch.finish().into_envelopes().next().expect("one was pushed");
+        let id = MessageId::from_number(crate::random_number()?);
+        let message = crate::trace::carrying(message).into_envelope(id)?;
 
         let lock = message.order_key().zip(self.key_locks.as_ref()).map(|(key, locks)| {
             let insert = "INSERT INTO yizhan_outbox_key (topic, order_key) VALUES (?, ?)";
@@ -130,8 +128,9 @@ fn json(texts: &impl serde::Serialize) -> String {
     serde_json::to_string(texts).expect("any text can be written as JSON")
 }
 
-impl From<String> for Statement {
-    fn from(sql: String) -> Self {
+impl Statement {
+    /// One with no parameters.
+    pub(super) fn plain(sql: String) -> Self {
         Self { sql, parameters: Vec::new() }
     }
 }

@@ -61,6 +61,20 @@ async fn a_crash_between_the_commit_and_the_ack_posts_once_for_each_group() {
 }
 
 #[tokio::test]
+async fn a_repeat_has_both_the_id_and_the_body_of_an_earlier_message() {
+    let (shop, inbox) = books().await;
+    shop.outbox.install().await.unwrap();
+    shop.run(
+        "INSERT INTO yizhan_outbox (topic, message_id, dedup_key, body) \
+         VALUES ('t', 'same', 'a', '1'), ('t', 'same', 'b', '2'), ('t', 'same', 'c', '1')",
+    )
+    .await;
+    let (_relay, _ledger) = (shop.relay(), listen(&shop, &inbox, "ledger").await);
+    assert_eq!(shop.sent("t").await.len(), 3);
+    assert_eq!(shop.numbers(POSTED).await, [1, 2]);
+}
+
+#[tokio::test]
 async fn only_an_ack_commits() {
     let (shop, inbox) = books().await;
     let _ledger = listen(&shop, &inbox, "ledger").await;
@@ -122,6 +136,26 @@ async fn a_handler_can_send_on_in_the_same_transaction() {
 }
 
 #[tokio::test]
+async fn what_a_handler_puts_in_the_outbox_carries_its_messages_trace() {
+    let (shop, inbox) = books().await;
+    shop.outbox.install().await.unwrap();
+    let outbox = shop.outbox.clone();
+    let forward = inbox.wrap(move |mut tx, _: Delivery| {
+        let outbox = outbox.clone();
+        async move {
+            outbox.send(&mut tx, "invoices", Message::text("invoice")).await?;
+            Ok(Outcome::Ack)
+        }
+    });
+    let (_relay, _billing) =
+        (shop.relay(), shop.mq.consumer("billing").follow("t").start(forward).await.unwrap());
+    shop.mq.send("t", Message::default().property("traceparent", "the order's")).await.unwrap();
+    shop.kit.idle().await;
+    let invoices = shop.kit.sent("invoices").await.unwrap();
+    assert_eq!(invoices[0].property("traceparent"), Some("the order's"));
+}
+
+#[tokio::test]
 async fn a_row_is_pruned_only_when_no_copy_can_still_come() {
     let (shop, inbox) = books().await;
     let (admin, impatient) = (shop.mq.admin(), inbox.clone().keep(Duration::ZERO));
@@ -150,7 +184,7 @@ async fn a_row_is_pruned_only_when_no_copy_can_still_come() {
 async fn a_handler_prunes_by_itself() {
     let (shop, inbox) = books().await;
     let rows = Vec::from_iter(
-        (0..12_000).map(|number| format!("('ledger', 't', '{number}', {})", number / 3)),
+        (0..12_000).map(|number| format!("('ledger', 't', '{number}', 0, {})", number / 3)),
     );
     shop.run(format!("INSERT INTO yizhan_inbox VALUES {}", rows.join(","))).await;
     let _ledger = listen(&shop, &inbox, "ledger").await;

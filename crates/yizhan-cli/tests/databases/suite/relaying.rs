@@ -59,7 +59,7 @@ async fn a_rejected_row_blocks_only_its_key_and_is_shown_with_its_reason() {
     let (backlog, rejected) =
         (shop.outbox.backlog().await.unwrap(), shop.outbox.rejected(10).await.unwrap());
     assert_eq!((backlog.depth, backlog.rejected, backlog.behind_rejected), (3, 1, 2));
-    assert!((19..600_000).contains(&backlog.oldest_age_ms), "{backlog:?}");
+    assert!((19..600_000).contains(&backlog.oldest_age().as_millis()), "{backlog:?}");
     assert_eq!(
         (rejected.len(), rejected[0].topic.as_str(), rejected[0].order_key.as_deref()),
         (1, "orders", Some("a"))

@@ -10,7 +10,7 @@ use yizhan_core::Result;
 
 use super::{RelayStatus, session::Session};
 use crate::{
-    database::{Database, statement::text},
+    database::{Database, Statement, statement::text},
     link::Link,
 };
 
@@ -39,8 +39,7 @@ impl<DB: Database> Lease<DB> {
         link: Link,
         status: watch::Sender<RelayStatus>,
     ) -> Result<(Self, Term)> {
-        let (name, unique) =
-            (link.name().as_str(), u128::from_le_bytes(crate::random_identity()?) as u64);
+        let (name, unique) = (link.name().as_str(), crate::random_number()? as u64);
         let holder = format!("{} {unique:016x}", &name[..name.floor_char_boundary(200)]);
         let (until, term) = watch::channel(None);
         Ok((Self { session, link, holder, until, status }, term))
@@ -109,7 +108,7 @@ impl<DB: Database> Lease<DB> {
                 Some(_) => {}
                 None => {
                     let first = "yizhan_outbox_lease (id, holder, expires_at_ms) VALUES (1, '', 0)";
-                    self.session.execute(dialect.insert_if_new(first).into()).await?;
+                    self.session.execute(Statement::plain(dialect.insert_if_new(first))).await?;
                 }
             }
         }

@@ -14,19 +14,15 @@ mod worker;
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, future::BoxFuture};
 use lease::Lease;
 use session::Session;
 use sqlx::Pool;
-use tokio::{
-    sync::{mpsc, oneshot, watch},
-    task::JoinHandle,
-};
+use tokio::{sync::watch, task::JoinHandle};
 use worker::Worker;
 use yizhan_core::Error;
 
 use super::{Database, Result};
-use crate::{Client, link::Activity};
+use crate::{Client, link::Idlers};
 
 /// For reading, deleting, the lease, the bell and the key locks, and as many again that are closing.
 const CONNECTIONS: u32 = 10;
@@ -54,17 +50,18 @@ pub struct RelayStatus {
     pub trouble: Option<String>,
 }
 
-struct Idlers(mpsc::UnboundedSender<oneshot::Sender<u64>>);
-
 impl Relay {
     pub(super) fn start<DB: Database>(pool: &Pool<DB>, mq: &Client) -> Result<Self> {
+        // A pool starts tasks too.
+        let runtime = mq.link.runtime();
+        let _within = runtime.enter();
         // The program's own load must not keep the relay from a connection, nor get its settings.
         let options = pool.options().clone().min_connections(0).max_connections(CONNECTIONS);
         let pool = options
             .acquire_timeout(CONNECT_PATIENCE)
             .connect_lazy_with((*pool.connect_options()).clone());
         let ((idlers, waiting), (report, status)) =
-            (mpsc::unbounded_channel(), watch::channel(RelayStatus::default()));
+            (mq.link.register_task(), watch::channel(RelayStatus::default()));
         let (mut lease, term) = Lease::new(Session::new(&pool), mq.link.clone(), report.clone())?;
         let worker = Worker::new(&pool, mq.link.clone(), term, waiting, report);
         let task = tokio::spawn(async move {
@@ -74,8 +71,6 @@ impl Relay {
             }
             lease.give_up().await;
         });
-        let idlers = Arc::new(Idlers(idlers));
-        mq.link.register(&idlers);
         Ok(Self { idlers, status, task })
     }
 
@@ -101,14 +96,6 @@ impl RelayStatus {
             None => tracing::info!("the relay is going again"),
         }
         self.trouble = trouble;
-    }
-}
-
-impl Activity for Idlers {
-    fn rest(&self) -> BoxFuture<'_, u64> {
-        let (idler, rested) = oneshot::channel();
-        let _ = self.0.send(idler);
-        rested.map(Result::unwrap_or_default).boxed()
     }
 }
 

@@ -28,7 +28,7 @@ impl<DB: Database> Session<DB> {
     }
 
     pub async fn fetch(&mut self, sql: String) -> sqlx::Result<Vec<DB::Row>> {
-        self.run(sql.into(), DB::fetch).await
+        self.run(Statement::plain(sql), DB::fetch).await
     }
 
     pub fn is_armed(&self) -> bool {
@@ -79,7 +79,7 @@ async fn connect<DB: Database>(pool: &Pool<DB>) -> sqlx::Result<PoolConnection<D
     })?;
     connection.close_on_drop();
     if let Some(settings) = DB::DIALECT.relay_session {
-        DB::execute(&mut connection, settings.to_owned().into()).await?;
+        DB::execute(&mut connection, Statement::plain(settings.to_owned())).await?;
     }
     Ok(connection)
 }

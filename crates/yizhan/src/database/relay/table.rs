@@ -9,7 +9,7 @@ use yizhan_core::{Error, ErrorKind};
 
 use super::session::Session;
 use crate::database::{
-    Database, Parameter, Result,
+    Database, Parameter, Result, Statement,
     row::{KEYED_LINES, Row},
 };
 
@@ -78,7 +78,7 @@ impl<DB: Database> Table<DB> {
         let Some(rows) = self.sent.take() else { return Ok(0) };
         match self
             .session
-            .execute(format!("{} WHERE {rows}", DB::DIALECT.delete_by_id).into())
+            .execute(Statement::plain(format!("{} WHERE {rows}", DB::DIALECT.delete_by_id)))
             .await?
         {
             0 => {
@@ -131,7 +131,7 @@ pub(super) async fn prune_keys<DB: Database>(pool: &Pool<DB>) {
         KEY_IDLE.as_millis()
     );
     loop {
-        match Session::new(pool).execute(sql.clone().into()).await {
+        match Session::new(pool).execute(Statement::plain(sql.clone())).await {
             Ok(KEYS_PRUNED_AT_ONCE) => continue,
             Ok(_) => {}
             Err(error) => tracing::warn!("pruning yizhan_outbox_key: {error}"),
