@@ -4,11 +4,11 @@ use std::{fmt, time::Duration};
 
 use futures_util::future::{join_all, try_join_all};
 use yizhan_core::{
-    Error, ErrorKind, Filter, Result, TopicChange,
+    ErrorKind, Filter, Result, TopicChange,
     operation::{Command, Declaration, DeclaredGroup, Request},
 };
 
-use super::{ConsumerEntry, Place, Problem, Publisher, Queue, QueueName};
+use super::{ConsumerEntry, Problem, Publisher, Queue, QueueName};
 use crate::{Client, Consumer, Delivery, Listener, OnError, Slice, handler::Boxed};
 
 const DECLARED_AT_ONCE: usize = 512;
@@ -93,7 +93,7 @@ pub(super) async fn declare(mq: &Client, queues: &[Queue]) -> Result<Vec<Option<
                 Err(refusal) if refusal.kind() == ErrorKind::StandardQueue => {
                     Some(queue.place.error(refusal.message()))
                 }
-                Err(error) => return Err(at(&queue.place, &error)),
+                Err(error) => return Err(error.about(&queue.place)),
             });
         }
     }
@@ -138,9 +138,5 @@ async fn listen(
             consumer.on_error(on_error).start(move |slice| handler(slice)).await
         }
     };
-    started.map_err(|error| at(&entry.place, &error))
-}
-
-pub(super) fn at(place: &Place, error: &Error) -> Error {
-    Error::new(error.kind(), format!("{place}: {}", error.message()))
+    started.map_err(|error| error.about(&entry.place))
 }

@@ -210,12 +210,8 @@ impl Files {
 }
 
 impl Report {
-    /// Whether any problem is an error.
-    pub fn has_errors(&self) -> bool {
-        self.problems.iter().any(|problem| problem.is_error)
-    }
-
     /// Makes a wiring of it, unless it has errors.
+    #[doc(hidden)]
     pub fn into_wiring(self) -> Result<Wiring> {
         refuse_errors(&self.problems).map(|()| Wiring::new(self))
     }

@@ -45,11 +45,12 @@ pub use app::App;
 use app::Runner;
 pub use files::{Files, Report};
 use futures_util::future::try_join_all;
-pub use model::{Action, Broker, ConsumerEntry, Queue, QueueName, Secret};
+pub use model::{Action, Broker, ConsumerEntry, Queue, QueueName};
 pub use problem::{Place, Problem};
 use problem::{nearest, refuse_errors};
 pub use publisher::Publisher;
 pub use source::Source;
+pub use yizhan_core::operation::Secret;
 use yizhan_core::{Error, Result, operation::RewindTo};
 
 use crate::{Capability, Client, Delivery, HandlerError, OnError, Outcome, Slice, handler::boxed};
@@ -164,6 +165,7 @@ impl Wiring {
 
     /// Like [`start`](Self::start), for the consumers that name a command and no others. `run` is
     /// given the command, the group and the delivery. This is what `yizhan run` does.
+    #[doc(hidden)]
     pub async fn start_commands<R, F>(self, mq: &Client, run: R) -> Result<App>
     where
         R: Fn(String, String, Delivery) -> F + Send + Sync + 'static,

@@ -2,7 +2,9 @@
 
 use std::{fmt, time::Duration};
 
-use yizhan_core::{Error, Filter, GroupChange, GroupName, Result, TopicChange, TopicName};
+use yizhan_core::{
+    Error, Filter, GroupChange, GroupName, Result, TopicChange, TopicName, operation::Secret,
+};
 
 use super::Place;
 use crate::MessageType;
@@ -82,10 +84,6 @@ pub struct Broker {
     pub secret_key: Option<Secret>,
 }
 
-/// Text that is never printed.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Secret(pub(super) String);
-
 /// How a program names a queue: `"orders"`, or `("region", "orders")`.
 #[derive(Clone, Copy, Debug)]
 pub struct QueueName<'a> {
@@ -104,31 +102,22 @@ impl Broker {
     /// Reads a URL of ours, or a name server's address, of which there may be several.
     pub(super) fn url_of(address: &str) -> Result<String> {
         let first = address.split([';', ',']).next().unwrap_or_default().trim();
-        match first.split_once(':').map(|(scheme, rest)| (scheme, rest.trim_matches('/'))) {
-            Some(("file" | "memory", _)) => Ok(address.to_owned()),
-            Some(("rocketmq", _)) if !address.contains('@') => Ok(address.to_owned()),
+        let is_local = address.starts_with("file:") || matches!(address, "memory:" | "memory://");
+        // Only `://` marks a scheme, since a host may well be called `rocketmq`.
+        match first.split_once("://").map(|(scheme, rest)| (scheme, rest.trim_matches('/'))) {
+            _ if is_local => Ok(address.to_owned()),
+            Some(("yizhan" | "rocketmq" | "rocketmq4" | "ezviz", _)) if !address.contains('@') => {
+                Ok(address.trim().to_owned())
+            }
             _ if address.contains(['@', '?']) || first.contains(char::is_whitespace) => {
                 Err(Error::invalid("write HOST:PORT, and keep any access key out of it"))
             }
             // An HTTP address means its own port, and not ours.
             Some(("http", host)) if !host.contains(':') => Ok(format!("yizhan://{host}:80")),
             Some(("http", authority)) => Ok(format!("yizhan://{authority}")),
-            _ if first.contains("://") => Ok(first.to_owned()),
-            _ => Ok(format!("yizhan://{first}")),
+            Some(_) => Ok(first.to_owned()),
+            None => Ok(format!("yizhan://{first}")),
         }
-    }
-}
-
-impl Secret {
-    /// The text itself.
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("(hidden)")
     }
 }
 

@@ -21,6 +21,7 @@ struct Topic {
 impl Report {
     /// Gives the shell commands that make the topics and groups on the Apache RocketMQ cluster of
     /// this name, and an error for each entry that a cluster can't honour. They can be repeated.
+    #[doc(hidden)]
     pub fn mqadmin(&self, cluster: &str) -> (Vec<String>, Vec<Problem>) {
         let (mut topics, mut problems) = (BTreeMap::<&TopicName, Topic>::new(), Vec::new());
         let mut groups = BTreeMap::<&GroupName, (GroupChange, BTreeSet<&TopicName>)>::new();

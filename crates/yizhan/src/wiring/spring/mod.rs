@@ -203,8 +203,8 @@ impl Reader<'_> {
             .map(|names| self.inherited(names).filter(|value| !value.text.is_empty()));
         Broker {
             url: address.and_then(|address| self.problems.pass(address.parse(Broker::url_of))),
-            access_key: access_key.map(|value| Secret(value.text)),
-            secret_key: secret_key.map(|value| Secret(value.text)),
+            access_key: access_key.map(|value| Secret::from(value.text)),
+            secret_key: secret_key.map(|value| Secret::from(value.text)),
         }
     }
 

@@ -57,7 +57,12 @@ pub(super) fn read(text: &Text) -> Result<Vec<Document>, Problem> {
             text.file.at(cause.marker().line()).error(format_args!("{}{hint}", cause.info()))
         })?;
         let line = span.start.line();
+        let too_deep =
+            |line| text.file.at(line).error(format_args!("it is nested over {DEPTH} deep"));
         let (node, anchor, line) = match event {
+            Event::MappingStart(..) | Event::SequenceStart(..) if open.len() > DEPTH => {
+                return Err(too_deep(line));
+            }
             Event::MappingStart(anchor, _) | Event::SequenceStart(anchor, _) => {
                 let is_list = matches!(event, Event::SequenceStart(..));
                 open.push(Open { node: Node::default(), is_list, anchor, line, key: None });
@@ -80,7 +85,7 @@ pub(super) fn read(text: &Text) -> Result<Vec<Document>, Problem> {
         };
         reader.spend(node.text.as_ref().map_or(0, String::len), line)?;
         if node.height + open.len() > DEPTH {
-            return Err(text.file.at(line).error(format_args!("it is nested over {DEPTH} deep")));
+            return Err(too_deep(line));
         }
         anchors.extend((anchor != 0).then(|| (anchor, node.clone())));
         match open.last_mut() {

@@ -115,9 +115,8 @@ fn no_mangling_of_a_sample_makes_a_reader_panic() {
             let end = bytes.len().min(at + random.usize(..6));
             bytes.splice(at..end, random.choice(pieces).unwrap().bytes());
         }
-        refused += usize::from(
-            Wiring::files().custom([Source::bytes(*name, &bytes)]).check().has_errors(),
-        );
+        refused +=
+            usize::from(Wiring::files().custom([Source::bytes(*name, &bytes)]).load().is_err());
     }
     assert!((1000..4000).contains(&refused), "{refused}");
 }

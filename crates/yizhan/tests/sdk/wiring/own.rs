@@ -105,3 +105,19 @@ fn a_custom_file_cannot_answer_for_a_standard_producer() {
     let report = only_problem(&wiring, "c.toml:1: warning: the producer P is not used");
     assert_eq!(report.queues[1].producer, None);
 }
+
+#[test]
+fn a_url_stays_whole_and_anything_else_is_an_address() {
+    let naming = |url| files("w.toml", &format!("url = '{url}'\n[[queue]]\nname = 'orders'"));
+    for url in ["yizhan://mq?tls=true", "rocketmq4://a,b?namespace=shop", "memory:", "file:./data"]
+    {
+        assert_eq!(clean(&naming(url)).broker.url.as_deref(), Some(url));
+    }
+    for address in ["rocketmq:9876", "memory:9876", "http:9876"] {
+        assert_eq!(clean(&naming(address)).broker.url, Some(format!("yizhan://{address}")));
+    }
+    for url in ["yizhan://me:secret@mq", "rocketmq4://a,me:secret@b", "mq?secret=1"] {
+        let refusal = naming(url).load().unwrap_err();
+        assert!(refusal.message().contains("keep any access key out"), "{refusal}");
+    }
+}

@@ -202,3 +202,10 @@ fn aliases_and_placeholders_cannot_blow_a_small_file_up() {
     only_problem(&files("a.yml", &"- ".repeat(100_000)), "a.yml:1: error: ");
     only_problem(&files("a.yml", &"#".repeat(17 << 20)), "a.yml: error: more than 16777216 bytes");
 }
+
+#[test]
+fn nesting_is_refused_where_it_gets_too_deep_and_not_at_its_first_value() {
+    let text = "- ".repeat(100) + "\n" + &" ".repeat(200) + "value";
+    let refusal = files("application.yml", &text).load().unwrap_err();
+    assert!(refusal.message().contains(".yml:1: it is nested over 64 deep"), "{refusal}");
+}
