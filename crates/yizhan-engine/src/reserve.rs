@@ -162,7 +162,7 @@ impl Reserve {
     /// The free bytes, the stored bytes, and whether a person should soon make room.
     pub fn standing(&self) -> io::Result<(u64, u64, bool)> {
         let (sizes, free) = (self.ballast.lock().sizes, self.disk.free_bytes()?);
-        let stored = sizes.written.saturating_sub(sizes.reclaimed);
+        let stored = sizes.stored();
         Ok((free, stored, free < (4 * self.target(sizes)).max(stored / 10)))
     }
 

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use rangemap::RangeSet;
-use yizhan_core::{Sequence, Span, operation::Removal};
+use yizhan_core::{Sequence, Span, Timestamp, operation::Removal};
 
 use super::Turn;
 use crate::state::{
@@ -96,11 +96,14 @@ impl Turn<'_> {
             let stop = pinned.find(|(count, sequence)| *count == step || !loose(sequence));
             return Some(Tidying::Unpinned(Span::from(start..stop.map_or(end, |(_, at)| at))));
         }
-        let is_old = |since, age: Duration| since + age <= self.now.wall || age.is_zero();
         let forgotten = if topic.deleted {
             Vec::from_iter(topic.unreleased.keys(..).take(step))
-        } else if topic.withdrawn.first_key().is_some_and(|(at, _)| is_old(at, with_slack(keep))) {
-            let old = topic.withdrawn.keys(..).take_while(|(at, _)| is_old(*at, keep));
+        } else if topic
+            .withdrawn
+            .first_key()
+            .is_some_and(|(at, _)| self.is_old(at, with_slack(keep)))
+        {
+            let old = topic.withdrawn.keys(..).take_while(|(at, _)| self.is_old(*at, keep));
             old.map(|(_, address)| address).take(step).collect()
         } else {
             Vec::new()
@@ -113,7 +116,7 @@ impl Turn<'_> {
         let mut expired =
             decided.take_while(|(_, since)| *since + topic.dedup.window <= self.now.wall);
         let first =
-            expired.next().filter(|(_, since)| is_old(*since, topic.dedup.window + SLACK))?;
+            expired.next().filter(|(_, since)| self.is_old(*since, topic.dedup.window + SLACK))?;
         Some(Tidying::ClaimsExpired(expired.take(step).last().unwrap_or(first).0))
     }
 
@@ -172,8 +175,7 @@ impl Turn<'_> {
 
     /// How far the floor can rise in one step over messages that are consumed or will be pinned.
     fn consumed_until(&self, topic: &Topic, keep: Duration) -> Option<Sequence> {
-        let is_old = |since, age: Duration| since + age <= self.now.wall || age.is_zero();
-        is_old(topic.oldest?, with_slack(keep)).then_some(())?;
+        self.is_old(topic.oldest?, with_slack(keep)).then_some(())?;
         // A pinned message would be out of the reach of the topic's limits.
         let has_limits = topic.retention.max_age.is_some() || topic.retention.max_bytes.is_some();
         let end = match has_limits {
@@ -183,8 +185,13 @@ impl Turn<'_> {
         rise(topic, end, |sequence, entry| {
             let received =
                 || self.ledger.subscriptions_of(topic).any(|s| self.got(s, sequence, entry));
-            is_old(entry.released_at, KEPT) || (is_old(entry.released_at, keep) && received())
+            self.is_old(entry.released_at, KEPT)
+                || (self.is_old(entry.released_at, keep) && received())
         })
+    }
+
+    fn is_old(&self, since: Timestamp, age: Duration) -> bool {
+        since + age <= self.now.wall || age.is_zero()
     }
 
     /// The least `place` of the topic's readers. A topic that nobody reads has not been read at all.

@@ -2,8 +2,7 @@
 
 use std::{fmt::Display, time::Duration};
 
-use bytesize::ByteSize;
-use yizhan_core::{Error, ErrorKind};
+use yizhan_core::{Error, ErrorKind, notation::show_size};
 
 use super::{Halt, Turn};
 use crate::state::{
@@ -68,7 +67,7 @@ impl Turn<'_> {
     }
 
     pub(super) fn over_quota(&self, topic: &Topic) -> Error {
-        let (name, quota) = (&topic.name, ByteSize(topic.retention.quota.unwrap_or(0)));
+        let (name, quota) = (&topic.name, show_size(topic.retention.quota.unwrap_or(0)));
         let message = if topic.stored_bytes == 0 {
             format!("the message is larger than the quota of {name}, {quota}; raise the quota")
         } else {
@@ -81,7 +80,7 @@ impl Turn<'_> {
     /// What keeps most of a topic's bytes, and what to do about that.
     fn holder_of(&self, topic: &Topic) -> String {
         let (name, index) = (&topic.name, &topic.index);
-        let has = format!("{name} holds {}", ByteSize(topic.stored_bytes));
+        let has = format!("{name} holds {}", show_size(topic.stored_bytes));
         let unfinished = self.ledger.subscriptions_of(topic).map(|subscription| {
             let backlog = index.count(subscription.cursor..index.end) + subscription.taken();
             (backlog + subscription.dead.count(), backlog, &subscription.group)
