@@ -8,7 +8,7 @@ use super::{
     Entry,
     ledger::{Ledger, Subscription, Topic, TopicId},
 };
-use crate::{address::Address, paged::PageSet};
+use crate::address::Address;
 
 impl Topic {
     /// Every message that it holds, with its sequence if it is released.
@@ -23,8 +23,7 @@ impl Topic {
 impl Ledger {
     /// Says how the ledger contradicts itself, which only a fault in the engine can make it do.
     pub fn audit(&mut self) -> Result<(), String> {
-        let mut reached = PageSet::new();
-        self.tables(&mut |table| table.numbers(&mut |number| _ = reached.insert(number)));
+        let reached = self.pages_reached();
         ensure(reached == self.pages().in_use(), "the pages in use are not those of its tables")?;
         let mut held = 0;
         for topic in self.topics.iter() {

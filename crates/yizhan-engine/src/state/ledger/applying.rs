@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use yizhan_core::{GroupName, Receipt, Sequence, Span, Timestamp, TopicName};
+use yizhan_core::{GroupName, Receipt, Sequence, Span, Timestamp, TopicName, operation::Source};
 
 use super::{
     AfterFailure, Ending, GroupRecord, Leases, Ledger, Record, SessionRecord, Subscription,
@@ -11,7 +11,7 @@ use super::{
 use crate::address::Address;
 
 /// How far sequences at least jump when a backup is restored.
-const RESTORE_JUMP: u64 = 1 << 40;
+const SEQUENCE_JUMP: u64 = 1 << 40;
 
 impl Ledger {
     /// Applies a record. `None` means that it contradicts the ledger, which is then unusable.
@@ -44,7 +44,7 @@ impl Ledger {
             Record::Buried(id) => self.topics.remove(id)?.tables(&mut |table| table.clear()),
             Record::Restored(at, next_receipt) => {
                 // The clock keeps two restores of one backup apart.
-                let jump = |counter: u64| (counter + RESTORE_JUMP).max(at.as_micros());
+                let jump = |counter: u64| (counter + SEQUENCE_JUMP).max(at.as_micros());
                 self.first_sequence = Sequence(jump(self.first_sequence.0));
                 self.leases.next_receipt = next_receipt;
                 for topic in self.topics.iter_mut() {
@@ -77,7 +77,7 @@ impl Ledger {
             SubscriptionRecord::Rewound(to) if subscription.seats.is_some() => {
                 subscription.rewind_seats(to, topic, leases)
             }
-            record => subscription.apply(record, leases),
+            record => subscription.apply(record, topic, leases),
         })?
     }
 
@@ -106,6 +106,7 @@ impl Ledger {
                 topic.delete(&mut self.common);
                 topic.subscriptions.clone().into_iter().try_for_each(|id| self.unsubscribe(id))?;
                 self.topics.free_name(&name);
+                self.forget_locks_on(&Source::Topic(name));
                 reschedule(&mut self.agenda, Timers::Releases(id), soonest, None);
             }
             own => {
@@ -154,6 +155,8 @@ impl Ledger {
                 if let Some((_, member)) = group.broadcast {
                     self.broadcasts.remove(&member);
                 }
+                self.forget_reader(&name);
+                self.forget_locks_on(&Source::DeadLetters(name));
             }
         }
         Some(())

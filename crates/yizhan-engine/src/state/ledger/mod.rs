@@ -41,7 +41,7 @@ use yizhan_core::{
 
 use crate::{
     address::Address,
-    paged::{Lookup, Mention, Pages, Table, Visit},
+    paged::{Lookup, Mention, PageSet, Pages, Table, Visit},
 };
 
 /// Names a (group, topic) pair. No number is used twice.
@@ -177,11 +177,15 @@ impl Ledger {
         self.side_tables(visit);
     }
 
+    /// The pages that its tables reach.
+    pub fn pages_reached(&mut self) -> PageSet {
+        let mut reached = PageSet::new();
+        self.tables(&mut |table| table.numbers(&mut |number| _ = reached.insert(number)));
+        reached
+    }
+
     fn side_tables(&mut self, visit: Visit) {
-        self.groups
-            .values_mut()
-            .filter_map(|group| group.side.as_mut())
-            .for_each(|side| side.tables(visit));
+        self.sides().for_each(|side| side.tables(visit));
     }
 
     /// Puts all that has changed into frozen pages, after which the ledger can be encoded.
@@ -221,6 +225,11 @@ impl Ledger {
         more || *turn > 0
     }
 
+    /// A group's subscription to a topic.
+    pub fn subscription_id(&self, group: &GroupName, topic: &TopicName) -> Option<SubscriptionId> {
+        self.groups.get(group)?.subscriptions.get(topic).copied()
+    }
+
     /// The topic that a subscription reads.
     pub fn topic_of(&self, subscription: &Subscription) -> &Topic {
         &self.topics[subscription.topic]
@@ -256,6 +265,12 @@ impl Common {
         self.holdings.tables(visit);
         visit(&mut self.undecided);
         self.lookups().into_iter().for_each(|lookup| lookup.tables(visit));
+    }
+
+    /// A topic's undecided half messages, oldest first.
+    pub fn undecided_of(&self, topic: TopicId) -> impl Iterator<Item = Address> {
+        let own = self.undecided.range(..).filter(move |(_, of)| *of == topic);
+        own.map(|(address, _)| address)
     }
 
     fn lookups(&mut self) -> [&mut Lookup; 3] {

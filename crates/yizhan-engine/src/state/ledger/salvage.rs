@@ -13,7 +13,7 @@ use super::{
 use crate::{
     address::Address,
     mending::Loss,
-    paged::{AnyTable, Key, PageSet, Table, Value},
+    paged::{AnyTable, Key, Table, Value},
 };
 
 /// Where some messages are, and their topic if that is known.
@@ -154,8 +154,7 @@ impl Ledger {
         }
         self.take_retries_back();
         let strays = if any { self.hold_what_is_named() } else { Vec::new() };
-        let mut reached = PageSet::new();
-        self.tables(&mut |table| table.numbers(&mut |number| _ = reached.insert(number)));
+        let reached = self.pages_reached();
         self.pages().keep_only(reached);
         strays
     }

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, VecDeque};
 
 use minicbor::{Decode, Encode};
 use xxhash_rust::xxh3::xxh3_128;
-use yizhan_core::{GroupName, MemberId, Receipt, Sequence, Span, Timestamp, operation::Queue};
+use yizhan_core::{
+    GroupName, MemberId, Receipt, Sequence, Span, Timestamp,
+    operation::{Queue, Source},
+};
 
 use super::{Ending, Ledger, SideRecord, SubscriptionId};
 use crate::paged::{Pages, Table, Value, Visit};
@@ -114,6 +117,21 @@ impl Ledger {
         Some(())
     }
 
+    /// Drops every group's locks on queues that are gone.
+    pub(super) fn forget_locks_on(&mut self, source: &Source) {
+        self.sides().for_each(|side| side.locks.retain(|queue, _| queue.source != *source));
+    }
+
+    /// Drops a deleted group's places in the dead letters of others.
+    pub(super) fn forget_reader(&mut self, reader: &GroupName) {
+        let queues = self.sides().filter_map(|side| side.dead.as_mut());
+        queues.for_each(|dead| _ = dead.readers.remove(reader));
+    }
+
+    pub(super) fn sides(&mut self) -> impl Iterator<Item = &mut SideQueues> {
+        self.groups.values_mut().filter_map(|group| group.side.as_deref_mut())
+    }
+
     /// The queue that lists a subscription's dead letters, if anyone has read it.
     pub(super) fn dead_queue_of(&mut self, id: SubscriptionId) -> Option<&mut DeadQueue> {
         self.groups.get_mut(&self.subscriptions.get(&id)?.group)?.side.as_mut()?.dead.as_mut()
@@ -126,8 +144,8 @@ impl Ledger {
         self.first_offset = (self.first_offset + OFFSET_JUMP).max(now.as_micros());
         self.topics.iter_mut().for_each(|topic| topic.numbering = None);
         self.subscriptions.values_mut().for_each(|subscription| subscription.unseat());
-        for side in self.groups.values_mut().filter_map(|group| group.side.as_mut()) {
-            **side = SideQueues { locks: std::mem::take(&mut side.locks), ..SideQueues::default() };
+        for side in self.sides() {
+            *side = SideQueues { locks: std::mem::take(&mut side.locks), ..SideQueues::default() };
         }
     }
 

@@ -8,7 +8,7 @@ use super::{ALL, Rival, Subscription};
 use crate::{
     paged::Spans,
     state::{
-        ledger::{AfterFailure, Ending, Finish, History, Leases, SubscriptionRecord},
+        ledger::{AfterFailure, Ending, Finish, History, Leases, SubscriptionRecord, Topic},
         verdicts::Matcher,
     },
 };
@@ -17,6 +17,7 @@ impl Subscription {
     pub(in crate::state::ledger) fn apply(
         &mut self,
         record: SubscriptionRecord,
+        topic: &Topic,
         leases: &mut Leases,
     ) -> Option<()> {
         match record {
@@ -62,7 +63,7 @@ impl Subscription {
                     let key = history.key.filter(|_| !self.is_read_by_offset());
                     self.histories.insert(sequence, History { retries: 0, key, ..history });
                     // After a rewind the cursor has still to come to it, and delivers it then.
-                    if sequence < self.cursor || self.seats.is_some() {
+                    if self.has_taken_in(topic, sequence) {
                         self.resume(sequence);
                     }
                 }

@@ -4,6 +4,8 @@
 //! So a message at or past the cursor can be taken too: by its queue's commit, or singly, as by a
 //! send-back. As below the cursor, a message that is taken and is not pending is finished. Pending
 //! ones keep their ordinary states, which is why the mode can change in one step.
+//!
+//! One that is read with leases takes a message singly too, when a bridge carries a retry in.
 
 use std::{collections::BTreeMap, ops::Range};
 
@@ -100,6 +102,24 @@ impl Subscription {
         sequence < self.cursor || self.seats.as_deref().is_some_and(is_ahead)
     }
 
+    /// The same, for a message whose entry is not in hand.
+    pub fn has_taken_in(&self, topic: &Topic, sequence: Sequence) -> bool {
+        sequence < self.cursor
+            || topic.index.entry(sequence).is_some_and(|entry| self.has_taken(sequence, &entry))
+    }
+
+    /// How many dead letters a rewind has left for the cursor to come to.
+    pub fn dead_untaken(&self, topic: &Topic) -> u64 {
+        match &self.seats {
+            None => self.dead.count() - self.dead.count_below(self.cursor),
+            Some(seats) if seats.in_force => 0,
+            Some(_) => {
+                let replayed = self.dead.keys(self.cursor..self.replaying_below.max(self.cursor));
+                replayed.filter(|at| !self.has_taken_in(topic, *at)).count() as u64
+            }
+        }
+    }
+
     /// A queue's place, or what it would be.
     pub fn seat(&self, queue: u16) -> Seat {
         let seats = self.seats.as_ref().filter(|seats| seats.in_force);
@@ -155,6 +175,10 @@ impl Subscription {
                 let one = Span::one(sequence).range();
                 if !self.has_taken(sequence, &topic.index.entry(sequence)?) {
                     self.seats_of(topic).singly.insert(one.clone(), ());
+                    if !self.is_read_by_offset() {
+                        // Or the acks of its neighbours would come to speak for it.
+                        self.finishes.add(one.clone(), Finish::Skipped);
+                    }
                 } else if !self.histories.contains(sequence)
                     && let Some(last) = self.failures.of(sequence).pop()
                 {

@@ -9,10 +9,8 @@ impl Topic {
     pub(in crate::state::ledger) fn recount(&mut self, common: &mut Common) {
         self.timers.clear();
         self.withdrawn.clear();
-        let halves = common.undecided.range(..).filter(|(_, topic)| *topic == self.id);
-        Vec::from_iter(halves)
-            .into_iter()
-            .for_each(|(address, _)| _ = common.undecided.remove(address));
+        let halves = Vec::from_iter(common.undecided_of(self.id));
+        halves.into_iter().for_each(|address| _ = common.undecided.remove(address));
         self.undecided = 0;
         for address in Vec::from_iter(self.unreleased.keys(..).filter(|_| !self.deleted)) {
             let Some(message) = self.unreleased.get(address) else { continue };

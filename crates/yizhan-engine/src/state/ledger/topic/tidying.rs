@@ -44,9 +44,8 @@ impl Topic {
     pub(in crate::state::ledger) fn delete(&mut self, common: &mut Common) {
         self.purge();
         self.timers.clear();
-        let own = common.undecided.range(..).filter(|(_, topic)| *topic == self.id);
-        let own = Vec::from_iter(own.take(self.undecided as usize));
-        own.into_iter().for_each(|(address, _)| _ = common.undecided.remove(address));
+        let own = Vec::from_iter(common.undecided_of(self.id).take(self.undecided as usize));
+        own.into_iter().for_each(|address| _ = common.undecided.remove(address));
         self.deleted = true;
     }
 
