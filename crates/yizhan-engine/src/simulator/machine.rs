@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt};
 use xxhash_rust::xxh3::Xxh3;
-use yizhan_core::{Batch, ErrorKind, Result, SessionId, Timestamp, operation::*};
+use yizhan_core::{Batch, ErrorKind, Result, SessionId, Timestamp, operation::*, rights::Pass};
 
 use super::{disk::SimulatedDisk, planted::Bug};
 use crate::{
@@ -97,6 +97,11 @@ impl Machine {
         let seen = self.parts.shared.enter(|core, _| look(core.state.ledger()));
         self.disk.machine().failing_read = failing_read;
         seen.unwrap()
+    }
+
+    /// Holds the client's calls against an access key, until the next start.
+    pub fn restrict(&mut self, pass: Pass) {
+        self.client.0.restrict(pass.into());
     }
 
     /// Makes a call without waiting, so that it shares a frame and a fate with the next.

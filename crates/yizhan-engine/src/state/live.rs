@@ -60,6 +60,12 @@ pub(super) struct Live {
     pub progress: BTreeMap<ConnectionId, Progress>,
 }
 
+impl Live {
+    pub fn has_members(&self, id: SubscriptionId) -> bool {
+        self.audiences.get(&id).is_some_and(|audience| !audience.members.is_empty())
+    }
+}
+
 /// How far a round of tidying has come.
 #[derive(Default)]
 pub(super) struct Tidied {
@@ -77,6 +83,8 @@ pub(super) struct Progress {
     pub count: u64,
     pub last: Option<Address>,
     pub began: Option<Timestamp>,
+    /// The last timer that a list has looked at.
+    pub timer: Option<(Timestamp, Address)>,
 }
 
 pub(super) struct Client {

@@ -2,13 +2,21 @@
 
 use std::time::Duration;
 
-use yizhan_core::{GroupChange, GroupName, MemberId, Reason, Receipt, TopicChange, operation::*};
+use yizhan_core::{operation::*, *};
 
-use super::client::{Client, GROUP, LEASE, TOPIC, open};
-use crate::{ManualClock, Opening, disk::MemoryDisk, simulator::disk::SimulatedDisk};
+use super::client::{Client, GROUP, LEASE, TINY, TOPIC, open};
+use crate::{
+    ManualClock, Opening,
+    disk::MemoryDisk,
+    simulator::{Machine, disk::SimulatedDisk},
+};
 
 const MEMBER: MemberId = MemberId([9; 16]);
 const HOUR: Duration = Duration::from_secs(3600);
+
+fn group(name: &str) -> GroupName {
+    name.parse().unwrap()
+}
 
 fn queue(number: u16) -> Queue {
     Queue { source: Source::Topic(TOPIC.parse().unwrap()), number }
@@ -258,4 +266,83 @@ fn a_group_that_has_idled_out_holds_nothing_with_its_offsets() {
     (0..3).for_each(|_| clock.advance(50 * HOUR));
     let Offsets { first, end, committed, .. } = client.offsets(0);
     assert_eq!((first, end, committed), (2, 2, Some(2)));
+}
+
+#[test]
+fn a_group_whose_member_has_no_topics_is_not_deleted_until_it_leaves() {
+    for broadcast in [false, true] {
+        let mut client = started(MemoryDisk::default(), &ManualClock::new(), &[]);
+        let join = Join::new(MEMBER, "reader".parse().unwrap(), group(GROUP), Vec::new(), LEASE);
+        let reading = Some(Reading { seeks: true, beginning: Beginning::Oldest });
+        client.call(Request::Join(Join { reading, broadcast, ..join }.into())).unwrap();
+        let delete = Command::DeleteGroup(group(GROUP));
+        let refusal = client.call(Request::Command(delete.clone())).unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::InUse);
+        client.leave(MEMBER);
+        client.command(delete);
+    }
+}
+
+#[test]
+fn a_commit_for_a_queue_that_is_not_there_makes_no_group() {
+    let mut client = started(MemoryDisk::default(), &ManualClock::new(), &["a"]);
+    for movement in [Movement::Either, Movement::Imposed] {
+        let by = "reader".parse().unwrap();
+        let commit = Commit { group: group(GROUP), queue: queue(99), offset: 0, by, movement };
+        for request in
+            [QueueCall::Commit(commit).into(), Request::Query(Query::Group(group(GROUP)))]
+        {
+            assert_eq!(client.call(request).unwrap_err().kind(), ErrorKind::NotFound);
+        }
+    }
+}
+
+#[test]
+fn only_a_queue_that_the_group_could_read_is_locked() {
+    let mut client = started(MemoryDisk::default(), &ManualClock::new(), &[]);
+    client.command(Command::SetGroup(group("other"), GroupChange::default()));
+    let own = [Source::Retries(group(GROUP)), Source::DeadLetters(group("other"))];
+    let rest = [Source::Retries(group("other")), Source::DeadLetters(group("missing"))];
+    let [own, rest] = [own, rest].map(|sources| sources.map(|source| Queue { source, number: 0 }));
+    let lock = QueueCall::Lock(group(GROUP), MEMBER, [own.clone(), rest].concat());
+    assert_eq!(client.call(lock.into()).unwrap().0, Reply::Locked(own.into()));
+}
+
+#[test]
+fn locks_and_places_in_dead_letters_go_with_their_topic_or_group() {
+    let mut machine = Machine::with(TINY, 0, None);
+    let dead_of = |name| Queue { source: Source::DeadLetters(group(name)), number: 0 };
+    let (topic, by) =
+        (TOPIC.parse::<TopicName>().unwrap(), "reader".parse::<ClientName>().unwrap());
+    let subscribe = Command::Subscribe(group(GROUP), topic.clone(), None, RewindTo::Start);
+    machine.command(subscribe).unwrap();
+    let mut batch = BatchBuilder::default();
+    batch.push(MessageId::from_number(1), &Message::text("dead")).unwrap();
+    let (failures, retry_after) = (vec![Reason::new("no")], None);
+    let adoption = Adoption {
+        group: group(GROUP),
+        topic: topic.clone(),
+        by: by.clone(),
+        failures,
+        retry_after,
+    };
+    machine.call(BridgeCall::Adopt(adoption).into(), batch.finish()).result.unwrap();
+    let movement = Movement::Either;
+    let commit = Commit { group: group("reader"), queue: dead_of(GROUP), offset: 1, by, movement };
+    machine.ask(QueueCall::Commit(commit).into()).unwrap();
+    let lock = QueueCall::Lock(group(GROUP), MEMBER, vec![queue(0), dead_of("reader")]);
+    machine.ask(lock.into()).unwrap();
+    let kept = |machine: &Machine| {
+        machine.look(|ledger| {
+            let side = ledger.groups[&group(GROUP)].side.as_ref().unwrap();
+            (side.locks.len(), side.dead.as_ref().unwrap().readers.len())
+        })
+    };
+    assert_eq!(kept(&machine), (2, 1));
+
+    machine.command(Command::DeleteGroup(group("reader"))).unwrap();
+    assert_eq!(kept(&machine), (1, 0));
+    machine.command(Command::DeleteTopic(topic)).unwrap();
+    machine.restart(Opening::Server);
+    assert_eq!(kept(&machine), (0, 0));
 }

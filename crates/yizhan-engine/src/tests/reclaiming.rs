@@ -5,7 +5,11 @@ use std::{
     time::Duration,
 };
 
-use yizhan_core::{operation::*, *};
+use yizhan_core::{
+    operation::*,
+    rights::{Pass, Right, Rights},
+    *,
+};
 
 use super::client::{self, Client, LEASE};
 use crate::{
@@ -155,6 +159,41 @@ fn short_of_space_a_message_that_no_group_received_still_gets_its_72_hours() {
     machine.clock.advance(KEPT);
     settled_use(&mut machine);
     send(&mut machine, "t", vec![kib().tag("A"); 50]).unwrap();
+}
+
+#[test]
+fn a_send_back_needs_no_right_to_send_and_is_not_told_who_fills_the_disk() {
+    let mut machine = machine();
+    machine.disk.adjust(|disk| disk.capacity = Some(4 << 20));
+    let group: GroupName = "own".parse().unwrap();
+    let consumer = || {
+        let own = Some(vec!["own".parse().unwrap()]);
+        Pass::new(None, Rights::or_all(Some(vec![Right::Consume]), own.clone(), own))
+    };
+    let send_back = |machine: &mut Machine| {
+        let mut copy = BatchBuilder::default();
+        copy.push(MessageId::from_number(0), &Message::new(vec![7; 60 << 10])).unwrap();
+        let back = SendBack {
+            group: group.clone(),
+            message: Returned::Copied { topic: None, attempt: 0 },
+            by: "test".parse().unwrap(),
+            verdict: client::retry("no"),
+            max_retries: None,
+        };
+        machine.call(QueueCall::SendBack(back).into(), copy.finish()).result
+    };
+    machine.restrict(consumer());
+    assert_eq!(send_back(&mut machine), Ok(Reply::Done));
+    let direct = send(&mut machine, group.resent_topic().as_str(), [kib()]);
+    assert_ne!(direct, Ok(Reply::Done));
+
+    machine.restrict(Pass::new(None, Rights::default()));
+    let told = (0..1000).find_map(|_| send(&mut machine, "secret", vec![kib(); 50]).err());
+    assert!(told.unwrap().message().contains("secret"));
+    machine.restrict(consumer());
+    let refusal = (0..100).find_map(|_| send_back(&mut machine).err()).unwrap();
+    assert_eq!(refusal.kind(), ErrorKind::DiskFull);
+    assert!(!refusal.message().contains("secret"), "{refusal}");
 }
 
 #[test]

@@ -141,10 +141,14 @@ impl World {
         let command = due.map_or(Command::Cancel(topic(), which.clone()), |due| {
             Command::Reschedule(topic(), which, Due::At(due))
         });
-        assert_eq!(
-            self.machine.command(command).ok(),
-            (count > 0).then_some(Reply::Changed(count))
-        );
+        let starts = self.machine.starts;
+        match self.machine.command(command) {
+            // The steps before a crash stand, and the resent call counts only the rest.
+            Ok(Reply::Changed(rest)) if self.machine.starts > starts => {
+                assert!((1..=count).contains(&rest));
+            }
+            answer => assert_eq!(answer.ok(), (count > 0).then_some(Reply::Changed(count))),
+        }
         self.model.fire_timers(now);
     }
 }

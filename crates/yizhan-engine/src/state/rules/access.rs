@@ -13,13 +13,13 @@ use yizhan_core::{
 };
 
 use super::Turn;
-use crate::state::ledger::SubscriptionId;
+use crate::state::{ConnectionId, ledger::SubscriptionId};
 
-pub(super) const SEND: &[Right] = &[Right::Send];
+const SEND: &[Right] = &[Right::Send];
 const CONSUME: &[Right] = &[Right::Consume];
-pub(super) const ADMIN: &[Right] = &[Right::Admin];
-pub(super) const READ: &[Right] = Right::READ;
-pub(super) const DECIDE: &[Right] = &[Right::Send, Right::Admin];
+const ADMIN: &[Right] = &[Right::Admin];
+const READ: &[Right] = Right::READ;
+const DECIDE: &[Right] = &[Right::Send, Right::Admin];
 
 impl Turn<'_> {
     pub(super) fn authorise(&self, request: &Request) -> Result<()> {
@@ -30,13 +30,50 @@ impl Turn<'_> {
 
     /// One send can be for many topics, and each of those is refused by itself.
     pub(super) fn authorise_send(&self, topic: &TopicName, exists: bool) -> Result<()> {
-        self.restricted().map_or(Ok(()), |pass| pass.on_topic(SEND, topic))?;
+        self.restricted_in_sending(topic).map_or(Ok(()), |pass| pass.on_topic(SEND, topic))?;
         if exists { Ok(()) } else { self.check_room([topic], []) }
     }
 
-    /// Whether the call in hand may be shown something of a topic's.
-    pub(super) fn may_see(&self, any_of: &[Right], topic: &TopicName) -> bool {
-        self.restricted().is_none_or(|pass| pass.has(any_of, topic))
+    /// The right to consume in a group covers sending to its own topic, for a send-back.
+    pub(super) fn as_consumer_in<T>(
+        &mut self,
+        group: &GroupName,
+        send: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        self.own_topic = Some(group.resent_topic());
+        let outcome = send(self);
+        self.own_topic = None;
+        outcome
+    }
+
+    pub(super) fn may_send(&self, topic: &TopicName) -> bool {
+        self.restricted_in_sending(topic).is_none_or(|pass| pass.has(SEND, topic))
+    }
+
+    /// Whether a list of topics shows this one.
+    pub(super) fn may_list(&self, topic: &TopicName) -> bool {
+        self.has(Right::ANY, topic)
+    }
+
+    /// Whether a mark may name one of a topic's messages, to be read.
+    pub(super) fn may_view(&self, topic: &TopicName) -> bool {
+        self.has(READ, topic)
+    }
+
+    /// The same, to be committed or rolled back.
+    pub(super) fn may_decide(&self, topic: &TopicName) -> bool {
+        self.has(DECIDE, topic)
+    }
+
+    /// Whether a search or a list across topics shows this one's messages.
+    pub(super) fn may_inspect(&self, topic: &TopicName) -> bool {
+        self.has(ADMIN, topic)
+    }
+
+    /// A producer is asked only about what its key could have sent.
+    pub(super) fn may_be_asked(&self, producer: ConnectionId, topic: &TopicName) -> bool {
+        let pass = self.live.clients[&producer].pass.as_deref();
+        pass.is_none_or(|pass| pass.check().is_ok() && pass.has(SEND, topic))
     }
 
     pub(super) fn may_see_group(&self, group: &GroupName) -> bool {
@@ -45,6 +82,14 @@ impl Turn<'_> {
 
     pub(super) fn may_see_all(&self) -> bool {
         self.restricted().is_none_or(|pass| pass.on_all().is_ok())
+    }
+
+    fn has(&self, any_of: &[Right], topic: &TopicName) -> bool {
+        self.restricted().is_none_or(|pass| pass.has(any_of, topic))
+    }
+
+    fn restricted_in_sending(&self, topic: &TopicName) -> Option<&Pass> {
+        self.restricted().filter(|_| self.own_topic.as_ref() != Some(topic))
     }
 
     fn restricted(&self) -> Option<&Pass> {
@@ -79,7 +124,7 @@ impl Gate<'_, '_> {
             Request::Queue(call) => self.queue_call(call),
             Request::Bridge(call) => self.bridge_call(call),
             Request::Backup(_) | Request::Key(_) => self.pass.on_all(),
-            // The first two are held against each topic that they come to.
+            // The first two meet `authorise_send` and `may_be_asked` at each topic that they come to.
             Request::Send(_) | Request::AwaitChecks { .. } | Request::Goodbye => Ok(()),
         }
     }
@@ -181,7 +226,7 @@ impl Gate<'_, '_> {
                 self.source(Right::ANY, &survey.source)
             }
             QueueCall::Find(topic, _) => self.pass.on_topic(READ, topic),
-            // A mark of a topic that the key lacks names nothing.
+            // A mark names nothing in a topic that fails `may_view` or `may_decide`.
             QueueCall::View(_) | QueueCall::Decide(..) => Ok(()),
         }
     }

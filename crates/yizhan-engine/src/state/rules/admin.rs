@@ -5,12 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use yizhan_core::{
     Error, ErrorKind, Filter, GroupChange, GroupName, OnDead, Result, Sequence, Span, TopicChange,
     TopicName,
-    operation::{Command, Position, Reply, RewindTo},
+    operation::{Command, Position, Reply, RewindTo, Source},
 };
 
 use super::{Halt, Turn};
-use crate::state::ledger::{
-    Group, GroupRecord, Record, Sequences, SubscriptionId, SubscriptionRecord, Topic, TopicRecord,
+use crate::state::{
+    ledger::{
+        Group, GroupRecord, Record, Sequences, Subscription, SubscriptionId, SubscriptionRecord,
+        Topic, TopicRecord,
+    },
+    live::Member,
 };
 
 impl Turn<'_> {
@@ -41,11 +45,12 @@ impl Turn<'_> {
             }
             Command::DeleteTopic(name) => {
                 let topic = self.topic(name)?;
-                let halves =
-                    self.ledger.common.undecided.range(..).filter(|(_, of)| *of == topic.id);
+                let halves = self.ledger.common.undecided_of(topic.id);
                 let halves = Vec::from_iter(halves.take(topic.undecided as usize));
                 self.vacate(topic.subscriptions.iter().copied().collect())?;
-                halves.into_iter().for_each(|(address, _)| self.drop_checks(address));
+                halves.into_iter().for_each(|address| self.drop_checks(address));
+                let gone = Source::Topic(name.clone());
+                self.live.locked_at.retain(|(_, queue), _| queue.source != gone);
                 self.ledger.commit(Record::Topic(name.clone(), TopicRecord::Deleted));
             }
             Command::SetGroup(name, change) => self.set_group(name, change)?,
@@ -85,6 +90,18 @@ impl Turn<'_> {
         self.ledger.groups.get(name).ok_or_else(|| not_found("group", name.as_str()))
     }
 
+    pub(super) fn subscription(
+        &self,
+        group: &GroupName,
+        topic: &TopicName,
+    ) -> Result<&Subscription> {
+        let id = self.group(group)?.subscriptions.get(topic).ok_or_else(|| {
+            let message = format!("{group} does not subscribe to {topic}; see `yizhan group show`");
+            Error::new(ErrorKind::NotFound, message)
+        })?;
+        Ok(&self.ledger.subscriptions[id])
+    }
+
     /// Makes a group on first use, and changes the settings that are stated.
     pub(super) fn set_group(&mut self, name: &GroupName, change: &GroupChange) -> Result<()> {
         change.check()?;
@@ -113,10 +130,15 @@ impl Turn<'_> {
 
     pub(super) fn delete_group(&mut self, name: &GroupName) -> Result<()> {
         let own = self.group(name)?.subscriptions.values().copied().collect();
-        self.check_unused(&self.ledger.subscriptions_under(name))?;
+        // A member that reads by offset may have no subscription, so the audiences can't tell.
+        let is_own = |member: &&Member| {
+            member.group == *name || self.ledger.rules_of(&member.group).0 == name
+        };
+        self.live.members.values().find(is_own).map_or(Ok(()), |member| Err(in_use(member)))?;
         self.vacate(own)?;
         self.live.paid_until.remove(name);
-        self.live.locked_at.retain(|(group, _), _| group != name);
+        let gone = Source::DeadLetters(name.clone());
+        self.live.locked_at.retain(|(group, queue), _| group != name && queue.source != gone);
         self.ledger.commit(Record::Group(name.clone(), GroupRecord::Deleted));
         Ok(())
     }
@@ -129,8 +151,8 @@ impl Turn<'_> {
         filter: Option<&Filter>,
         start: RewindTo,
     ) -> SubscriptionId {
-        if let Some(id) = self.ledger.groups[group].subscriptions.get(topic) {
-            return *id;
+        if let Some(id) = self.ledger.subscription_id(group, topic) {
+            return id;
         }
         let read = self.ensure_topic(topic, None);
         let (id, cursor) = (self.ledger.next_subscription, place(&self.ledger.topics[read], start));
@@ -157,28 +179,16 @@ impl Turn<'_> {
 
     /// Forgets the live side of subscriptions that are about to be deleted.
     fn vacate(&mut self, subscriptions: Vec<SubscriptionId>) -> Result<()> {
-        self.check_unused(&subscriptions)?;
+        let audiences = subscriptions.iter().filter_map(|id| self.live.audiences.get(id));
+        if let Some(member) = audiences.flat_map(|audience| &audience.members).next() {
+            return Err(in_use(&self.live.members[member]));
+        }
         subscriptions.iter().for_each(|id| drop(self.live.audiences.remove(id)));
         Ok(())
     }
 
-    /// A member would make a deleted subscription again at once, and consume from the start.
-    fn check_unused(&self, subscriptions: &[SubscriptionId]) -> Result<()> {
-        let audiences = subscriptions.iter().filter_map(|id| self.live.audiences.get(id));
-        if let Some(member) = audiences.flat_map(|audience| &audience.members).next() {
-            let member = &self.live.members[member];
-            let (name, group) = (&member.name, &member.group);
-            let message = format!("the consumer {name} of {group} is connected; stop it first");
-            return Err(Error::new(ErrorKind::InUse, message));
-        }
-        Ok(())
-    }
-
     fn rewind(&mut self, group: &GroupName, name: &TopicName, to: RewindTo) -> Result<()> {
-        let Some(&id) = self.group(group)?.subscriptions.get(name) else {
-            let message = format!("{group} does not subscribe to {name}; see `yizhan group show`");
-            return Err(Error::new(ErrorKind::NotFound, message));
-        };
+        let id = self.subscription(group, name)?.id;
         let sequence = place(self.topic(name)?, to);
         let subscription = &self.ledger.subscriptions[&id];
         // A replay that finds nothing to replay must not become a skip of what is pending.
@@ -226,6 +236,12 @@ pub(super) fn place(topic: &Topic, place: RewindTo) -> Sequence {
         RewindTo::End => topic.index.end,
         RewindTo::Time(time) => topic.index.first_at(time).max(topic.floor),
     }
+}
+
+/// A member would make what is deleted again at once, and consume from the start.
+fn in_use(Member { name, group, .. }: &Member) -> Error {
+    let message = format!("the consumer {name} of {group} is connected; stop it first");
+    Error::new(ErrorKind::InUse, message)
 }
 
 fn not_found(what: &str, name: &str) -> Error {

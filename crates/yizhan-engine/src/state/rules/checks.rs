@@ -10,7 +10,7 @@ use yizhan_core::{
     operation::{CheckBack, Reply},
 };
 
-use super::{Turn, access::SEND, list::List};
+use super::{Turn, list::List};
 use crate::{
     address::Address,
     state::{
@@ -67,15 +67,13 @@ impl Turn<'_> {
         waiting.retain(|(connection, _)| self.live.clients.contains_key(connection));
         for (connection, poll) in waiting {
             let mut list = List::default();
-            let pass = self.live.clients[&connection].pass.as_deref();
             let (mut taken, mut rest) = (Vec::new(), producers.agenda.iter());
             while let Some(&entry @ (_, address)) = rest.next().filter(|(at, _)| *at <= now)
                 && list.items.len() < poll.max
                 && let Some(topic) = self.ledger.common.undecided.get(address)
             {
-                // A producer is asked only about what its key could have sent.
                 let topic = &self.ledger.topics[topic];
-                if pass.is_none_or(|pass| pass.check().is_ok() && pass.has(SEND, &topic.name)) {
+                if self.may_be_asked(connection, &topic.name) {
                     if !self.list_waiting(topic, address, &mut list) {
                         break;
                     }

@@ -68,9 +68,10 @@ impl Turn<'_> {
     pub(super) fn evict_custom_members(&mut self) {
         let is_trespassing = |member: &Member| {
             let groups = [&member.group, self.ledger.rules_of(&member.group).0];
-            member.custom && self.check_custom(groups, []).is_err()
+            self.check_custom(groups, []).is_err()
         };
-        let members = self.live.members.iter().filter(|(_, member)| is_trespassing(member));
+        let members =
+            self.live.members.iter().filter(|(_, member)| member.custom && is_trespassing(member));
         for member in Vec::from_iter(members.map(|(id, _)| *id)) {
             self.remove_member(member);
         }

@@ -30,7 +30,7 @@ impl Turn<'_> {
     /// Starts or stops a group's idle time, after a change to its members or settings.
     pub(super) fn review_idleness(&mut self, name: &GroupName) {
         let Some(group) = self.ledger.groups.get(name) else { return };
-        let has_member = |id| self.live.audiences.get(id).is_some_and(|a| !a.members.is_empty());
+        let has_member = |id: &_| self.live.has_members(*id);
         let idle =
             self.idle_expiry(name).is_some() && !group.subscriptions.values().any(has_member);
         if idle != group.idle_since.is_some() {

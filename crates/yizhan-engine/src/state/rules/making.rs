@@ -27,9 +27,11 @@ impl Turn<'_> {
                 _ => Ok(()),
             },
             Request::Queue(call) => match &**call {
-                QueueCall::Commit(own) if let Source::Topic(topic) = &own.queue.source => {
-                    self.check_room([topic], [&own.group])
-                }
+                QueueCall::Commit(own) => match &own.queue.source {
+                    Source::Topic(topic) => self.check_room([topic], [&own.group]),
+                    Source::DeadLetters(_) => self.check_room([], [&own.group]),
+                    Source::Retries(_) => Ok(()),
+                },
                 QueueCall::Lock(group, ..) => self.check_room([], [group]),
                 QueueCall::SendBack(back) => self.check_room([], [&back.group]),
                 _ => Ok(()),

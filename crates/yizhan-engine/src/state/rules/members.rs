@@ -80,11 +80,10 @@ impl Turn<'_> {
     }
 
     fn check_filters(&self, Join { group, topics, .. }: &Join) -> Result<()> {
-        let known = self.ledger.groups.get(group);
         for (topic, stated) in topics {
-            let id = known.and_then(|group| group.subscriptions.get(topic));
+            let id = self.ledger.subscription_id(group, topic);
             if let Some((stated, own)) =
-                stated.as_ref().zip(id.map(|id| self.ledger.subscriptions[id].filter()))
+                stated.as_ref().zip(id.map(|id| self.ledger.subscriptions[&id].filter()))
                 && stated != own
             {
                 let message = format!(

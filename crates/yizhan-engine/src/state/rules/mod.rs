@@ -20,32 +20,33 @@ mod queues;
 mod rate;
 mod reports;
 mod retention;
+mod scan;
 mod search;
 mod selection;
 mod send;
 mod sessions;
 mod settle;
 mod space;
+mod time;
 mod unreleased;
 
 use std::{collections::BTreeSet, ops::Deref, sync::Arc, time::Duration};
 
 use yizhan_core::{
-    Error, ErrorKind, Receipt, Span, limits,
+    Error, ErrorKind, Receipt, TopicName, limits,
     operation::{Call, QueueCall, Reply, Request},
     rights::Pass,
 };
 
 use super::{
-    ConnectionId, Journal, Need, Now, Opening, Response, State, Trial,
-    alarms::Alarm,
-    ledger::{Ledger, Record, SubscriptionId, SubscriptionRecord, Timers, retry_member},
+    ConnectionId, Journal, Need, Now, Opening, Response, State,
+    ledger::{Ledger, Record, SubscriptionId, SubscriptionRecord, retry_member},
     live::{Live, Poll, Progress},
 };
 use crate::address::{Address, Extent};
 
 /// How far receipts jump when a backup is restored: as far as the clock takes them in 200 days.
-const RESTORE_JUMP: u64 = 1 << 48;
+const RECEIPT_JUMP: u64 = 1 << 48;
 
 const USUAL_RECORD_BYTES: usize = 256;
 
@@ -59,6 +60,8 @@ pub(crate) struct Turn<'a> {
     progress: Progress,
     /// The key of the call in hand. A program that embeds the engine has none, and may do anything.
     pass: Option<Arc<Pass>>,
+    /// A topic that the call in hand may send to, whatever its key.
+    own_topic: Option<TopicName>,
 }
 
 /// The ledger as the rules see it: free to read, and changed only by committing a record.
@@ -118,7 +121,8 @@ impl<'a> Turn<'a> {
     pub(super) fn new(state: &'a mut State, now: Now, journal: &'a mut dyn Journal) -> Self {
         let State { ledger, live, responses } = state;
         let ledger = Books { ledger, journal, commits: 0 };
-        Self { ledger, live, responses, now, progress: Progress::default(), pass: None }
+        let (progress, pass, own_topic) = Default::default();
+        Self { ledger, live, responses, now, progress, pass, own_topic }
     }
 
     /// Picks up from the replayed log, which may be that of a backup.
@@ -128,7 +132,7 @@ impl<'a> Turn<'a> {
         self.live.least_receipt = Receipt(self.now.wall.as_micros().saturating_mul(16));
         (self.live.started, self.live.terms_began) = (self.now.uptime, self.now.uptime);
         if restored {
-            self.ledger.commit(Record::Restored(self.now.wall, self.next_receipt() + RESTORE_JUMP));
+            self.ledger.commit(Record::Restored(self.now.wall, self.next_receipt() + RECEIPT_JUMP));
         }
         self.expect_sessions();
         self.expect_filters(opening);
@@ -218,57 +222,6 @@ impl<'a> Turn<'a> {
         self.remember_answer(connection, call, &result, self.ledger.commits > commits_before);
         self.respond(connection, call.number, result, extents);
         Ok(())
-    }
-
-    /// Does what time has brought, and serves the polls that wait. Returns the trials that
-    /// they need.
-    ///
-    /// The runner ticks just before it closes each frame, so a waiting consumer's lease is synced
-    /// together with the send that it waited for.
-    pub fn tick(&mut self) -> Vec<Trial> {
-        self.fire_timers();
-        while let Some(alarm) = self.live.alarms.take_due(self.now.uptime) {
-            match alarm {
-                Alarm::Silence(member) => self.lose_member(member),
-                Alarm::Poll(member) => drop(self.live.overdue.insert(member)),
-                Alarm::Filter(subscription) => self.review_filter(subscription),
-                Alarm::Session(session) => self.end_session(session),
-                Alarm::Rate(subscription) => drop(self.live.stirred.insert(subscription)),
-                Alarm::Checks(producers) => self.run_checks(producers),
-                Alarm::Broadcast(member) => self.end_broadcast(member),
-                Alarm::Pull(key) => self.end_pull(key),
-            }
-        }
-        let trials = self.dispatch();
-        self.end_overdue_polls();
-        trials
-    }
-
-    /// Fires one step's worth, so that a million due together do not hold up other work.
-    fn fire_timers(&mut self) {
-        let (now, mut left) = (self.now.wall, self.ledger.pages().rows_per_step());
-        while left > 0
-            && let Some(&(_, timers)) = self.ledger.agenda.first().filter(|(due, _)| *due <= now)
-        {
-            match timers {
-                Timers::Retries(id) => {
-                    let mut spans = Vec::new();
-                    let due = self.ledger.subscriptions[&id].retries.between(None, now).take(left);
-                    due.for_each(|(_, sequence)| Span::one(sequence).append_to(&mut spans));
-                    left -= spans.iter().map(|span| span.count as usize).sum::<usize>();
-                    self.ledger.commit_to(id, SubscriptionRecord::RetriesFellDue(spans));
-                    self.live.stirred.insert(id);
-                }
-                Timers::Releases(id) => {
-                    let topic = &self.ledger.topics[id];
-                    let due = topic.timers.between(None, now).take(left);
-                    let due = due.inspect(|(at, _)| self.live.timer_lateness.add(now.since(*at)));
-                    let addresses = Vec::from_iter(due.map(|(_, address)| address));
-                    left -= addresses.len();
-                    self.release(topic.name.clone(), addresses);
-                }
-            }
-        }
     }
 
     fn poll(&self, call: &Call, max: u32, wait: Duration) -> Result<Poll, Error> {

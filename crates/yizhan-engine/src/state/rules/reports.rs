@@ -7,12 +7,10 @@ use yizhan_core::{
     operation::{
         GroupReport, Listing, MemberReport, Position, Query, Reply, SubscriptionReport, TopicReport,
     },
-    rights::Right,
 };
 
 use super::{
     Halt, Turn,
-    access::ADMIN,
     list::{List, PAGE_ITEMS},
 };
 use crate::{
@@ -45,7 +43,7 @@ impl Turn<'_> {
         Ok(match query {
             Query::Topics(after) => {
                 let names = self.ledger.topics.names.range(beyond(after.as_ref()));
-                let names = names.filter(|name| self.may_see(Right::ANY, name)).take(PAGE_ITEMS);
+                let names = names.filter(|name| self.may_list(name)).take(PAGE_ITEMS);
                 let topics = names.filter_map(|name| self.ledger.topics.named(name));
                 Reply::Topics(topics.map(|topic| self.topic_report(topic)).collect())
             }
@@ -74,7 +72,7 @@ impl Turn<'_> {
             }
             Query::Find(text) => {
                 let terms = [Term::id(text.as_bytes()), Term::key(text), Term::order_key(text)];
-                Reply::Found(self.search(&terms, ADMIN)?)
+                Reply::Found(self.search(&terms, |turn, topic, _| turn.may_inspect(&topic.name))?)
             }
             Query::CountFrom(name, from) => {
                 let topic = self.topic(name)?;
@@ -141,8 +139,6 @@ impl Turn<'_> {
                 }
             }));
         let (dead, keys) = (&subscription.dead, &subscription.keys);
-        let dead_ahead =
-            if subscription.seats.is_some() { 0 } else { dead.count() - dead.count_below(cursor) };
         let oldest_parked = keys.parked.first().filter(|_| subscription.parked() > 0);
         let oldest_unjudged =
             subscription.returned.first_point().into_iter().chain(oldest_parked).min();
@@ -150,7 +146,8 @@ impl Turn<'_> {
         Ok(SubscriptionReport {
             topic: topic.name.clone(),
             filter: subscription.filter().clone(),
-            backlog: untaken.saturating_sub(dead_ahead) + subscription.taken(),
+            backlog: untaken.saturating_sub(subscription.dead_untaken(topic))
+                + subscription.taken(),
             backlog_is_at_most: (subscription.filter().is_sql() && untaken > 0)
                 || (subscription.dropped > 0 && cursor < subscription.replaying_below)
                 || oldest_unjudged.is_some_and(|oldest| {

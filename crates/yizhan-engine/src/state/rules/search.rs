@@ -3,15 +3,22 @@
 
 use std::cmp::Reverse;
 
-use yizhan_core::{limits, operation::Place, rights::Right};
+use yizhan_core::{limits, operation::Place};
 
 use super::{Halt, Turn};
-use crate::state::{Need, hashes::Term, live::Progress};
+use crate::{
+    paged::Mention,
+    state::{Need, hashes::Term, ledger::Topic, live::Progress},
+};
 
 impl Turn<'_> {
-    /// Messages that have one of these terms. In each topic the unreleased come first, and then
-    /// the latest. Only topics that the key has one of some rights on are searched.
-    pub(super) fn search(&mut self, terms: &[Term], any_of: &[Right]) -> Result<Vec<Place>, Halt> {
+    /// Messages that have one of these terms and are wanted. In each topic the unreleased come
+    /// first, and then the latest. If there are too many, the topics share the answer evenly.
+    pub(super) fn search(
+        &mut self,
+        terms: &[Term],
+        is_wanted: impl Fn(&Self, &Topic, &Mention) -> bool,
+    ) -> Result<Vec<Place>, Halt> {
         let Progress { mut stage, from, mut found, .. } = std::mem::take(&mut self.progress);
         // A message only ever moves from the first of these to the second, so it can't be missed.
         let lookups = [&self.ledger.common.waiting, &self.ledger.common.past];
@@ -25,14 +32,19 @@ impl Turn<'_> {
         }
         found.sort_unstable_by_key(|mention| (mention.topic, Reverse(mention.place)));
         found.dedup_by_key(|mention| (mention.topic, mention.place));
-        let known = found.into_iter().filter_map(|mention| {
-            let topic = self
-                .ledger
-                .topic_mentioned(&mention)
-                .filter(|own| self.may_see(any_of, &own.name))?;
-            Some((mention, topic.place_of(&mention)?))
-        });
-        let (found, places) = known.take(limits::MESSAGES_EXPLAINED).unzip();
+        let place_of = |mention: &Mention| {
+            let topic = self.ledger.topic_mentioned(mention);
+            Some((*mention, topic.filter(|own| is_wanted(self, own, mention))?.place_of(mention)?))
+        };
+        let by_topic = found.chunk_by(|mention, next| mention.topic == next.topic);
+        let mut ranked = Vec::from_iter(by_topic.flat_map(|own| {
+            own.iter().filter_map(place_of).take(limits::MESSAGES_EXPLAINED).enumerate()
+        }));
+        // Among equals, a later topic goes first.
+        ranked.sort_unstable_by_key(|(rank, (mention, _))| (*rank, Reverse(mention.topic)));
+        ranked.truncate(limits::MESSAGES_EXPLAINED);
+        ranked.sort_unstable_by_key(|(rank, (mention, _))| (mention.topic, *rank));
+        let (found, places) = ranked.into_iter().map(|(_, known)| known).unzip();
         if stage == lookups.len() {
             return Ok(places);
         }

@@ -1,12 +1,11 @@
 //! Which of a subscription's messages go into one grant. It reads, and changes nothing.
 
-use std::collections::BTreeSet;
-
 use yizhan_core::{
     GroupSettings, OnDead, OrderBy, Receipt, Sequence, Span,
     operation::{LeaseRun, Past},
 };
 
+use super::scan::Scan;
 use crate::{
     address::Extent,
     state::{
@@ -77,10 +76,7 @@ struct Search<'a> {
     bytes: usize,
     budget: usize,
     cursor: Sequence,
-    passed: Sequences,
-    held: Vec<Sequences>,
-    ordered: Vec<(Sequence, OrderHash)>,
-    keys_taken: BTreeSet<OrderHash>,
+    scan: Scan,
     /// Whether the group is sequential, or still has messages in line from when it was.
     sequential: bool,
 }
@@ -95,19 +91,16 @@ impl Selection {
             bytes: 0,
             budget: ENTRIES_PER_SEARCH,
             cursor: source.subscription.cursor,
-            passed: Vec::new(),
-            held: vec![Vec::new(); source.subscription.rivals.len()],
-            ordered: Vec::new(),
-            keys_taken: BTreeSet::new(),
+            scan: Scan::of(source.subscription),
             sequential: source.settings.order == OrderBy::Sequential
                 || source.subscription.keys.head(OrderHash::SEQUENTIAL).is_some(),
         };
         if let Err(Stop::Lacks(lack)) = search.run(appetite) {
             search.found.lacks = Some(lack);
         }
-        let Search { mut found, cursor, passed, held, ordered, .. } = search;
-        if cursor > source.subscription.cursor || !passed.is_empty() {
-            found.scanned = Some(SubscriptionRecord::Scanned { cursor, passed, held, ordered });
+        let Search { mut found, cursor, scan, .. } = search;
+        if cursor > source.subscription.cursor || scan.has_passed_any() {
+            found.scanned = Some(scan.into_record(cursor));
         }
         found
     }
@@ -185,8 +178,7 @@ impl Search<'_> {
                 Wanted::ByGroup => self.take(sequence, entry)?,
                 Wanted::ByRivals(rivals) => {
                     self.budget = self.budget.checked_sub(1).ok_or(Stop::Full)?;
-                    self.hold(sequence, &rivals);
-                    Span::one(sequence).append_to(&mut self.passed);
+                    self.scan.pass(sequence, &rivals);
                 }
             }
         }
@@ -213,9 +205,8 @@ impl Search<'_> {
     fn meet(&mut self, sequence: Sequence, entry: &Entry) -> Result<bool, Stop> {
         let Source { subscription, settings, .. } = self.source;
         let replaying = sequence < subscription.replaying_below;
-        if replaying
-            && (subscription.finishes.was_dropped(sequence)
-                || subscription.has_taken(sequence, entry))
+        if subscription.has_taken(sequence, entry)
+            || (replaying && subscription.finishes.was_dropped(sequence))
         {
             return Ok(false);
         }
@@ -234,12 +225,11 @@ impl Search<'_> {
         let taken = matches!(wanted, Wanted::ByGroup) && !parked && !dead;
         match wanted {
             Wanted::ByGroup if taken => self.take(sequence, entry)?,
-            Wanted::ByRivals(rivals) if !parked => self.hold(sequence, &rivals),
+            Wanted::ByRivals(rivals) if !parked => self.scan.hold(sequence, &rivals),
             _ => {}
         }
         if let Some(key) = key {
-            self.keys_taken.insert(key);
-            self.ordered.push((sequence, key));
+            self.scan.enter_line(sequence, key);
         }
         Ok(taken)
     }
@@ -253,15 +243,11 @@ impl Search<'_> {
     }
 
     fn is_busy(&self, key: OrderHash) -> bool {
-        self.source.subscription.keys.head(key).is_some() || self.keys_taken.contains(&key)
+        self.source.subscription.keys.head(key).is_some() || self.scan.has_entered(key)
     }
 
     fn pending_entry(&self, sequence: Sequence) -> Entry {
         self.source.index.entry(sequence).expect("a topic keeps what a group has yet to finish")
-    }
-
-    fn hold(&mut self, sequence: Sequence, rivals: &[usize]) {
-        rivals.iter().for_each(|place| Span::one(sequence).append_to(&mut self.held[*place]));
     }
 
     fn take(&mut self, sequence: Sequence, entry: &Entry) -> Result<(), Stop> {

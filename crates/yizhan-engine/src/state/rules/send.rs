@@ -7,7 +7,7 @@ use yizhan_core::{
     operation::{Handle, Manner, Mark, Placed, Reply, Sending},
 };
 
-use super::{Halt, Turn, access::SEND};
+use super::{Halt, Turn};
 use crate::{
     address::Address,
     state::{
@@ -61,9 +61,7 @@ impl Turn<'_> {
         let mut topics = self.topics_of(&ids);
         if topics.iter().flatten().any(|topic| topic.retention.quota.is_some()) {
             // Consumed messages make way for a send, so it must not be one that will be refused.
-            topics
-                .iter_mut()
-                .for_each(|own| _ = own.take_if(|topic| !self.may_see(SEND, &topic.name)));
+            topics.iter_mut().for_each(|own| _ = own.take_if(|topic| !self.may_send(&topic.name)));
             for (id, wanted) in bytes_for_quotas(sending, messages, &topics) {
                 tally.quotas.insert(id, Ok(self.quota_left(id, wanted)?));
             }
@@ -207,6 +205,11 @@ impl Turn<'_> {
             let claimed = &self.ledger.common.claimed;
             let claim = topic.and_then(|topic| topic.dedup.claim_on(key, topic.id, claimed, now));
             match (claim, tally.keys.get(&(name, key))) {
+                (_, Some(first))
+                    if matches!(manner, Manner::Prepare(_)) && *first != message.id() =>
+                {
+                    return Err(key_in_doubt(*first));
+                }
                 (_, Some(first)) => return Ok(Admission::DuplicateOf(*first)),
                 (Some(claim), _) if claim.id == message.id() => {
                     return Ok(Admission::DuplicateOf(claim.id));

@@ -1,17 +1,13 @@
 //! Messages before their release: cancelling, rescheduling, deciding and listing them.
 
-use std::collections::BTreeSet;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use yizhan_core::{
     Due, Error, ErrorKind, MessageId, Result, Timestamp, TopicName,
     operation::{Handle, Place, Reply, Waiting, Which},
 };
 
-use super::{
-    Halt, Turn,
-    access::{ADMIN, DECIDE},
-    list::List,
-};
+use super::{Halt, Turn, list::List};
 use crate::{
     address::Address,
     state::{
@@ -49,8 +45,10 @@ impl Turn<'_> {
         commit: bool,
     ) -> Result<(), Halt> {
         let term = Term::id(id.as_str().as_bytes());
-        let already = match self.topic(name)?.waiting_with(term, &self.ledger.common.waiting).pop()
-        {
+        let topic = self.topic(name)?;
+        let mentions = topic.mentions_of(term, &self.ledger.common.waiting);
+        let waiting = mentions.iter().filter_map(|mention| topic.waiting_at(mention));
+        let already = match waiting.max_by_key(|message| message.entry.address) {
             Some(half @ Unreleased { wait: Wait::Decision(..), .. }) => {
                 self.decide_undecided(name, &half, commit);
                 return Ok(());
@@ -104,32 +102,51 @@ impl Turn<'_> {
         self.ledger.commit(Record::Topic(name, TopicRecord::Released(self.now.wall, addresses)));
     }
 
+    /// A page can be short, and is empty only at the end.
     pub(super) fn list_scheduled(
-        &self,
+        &mut self,
         name: &TopicName,
         which: &Which,
         after: Option<(Timestamp, Handle)>,
         list: &mut List<Waiting>,
-    ) -> Result<()> {
-        let (topic, after) = (self.topic(name)?, after.map(|(due, at)| (due, Address(at.0))));
+    ) -> Result<(), Halt> {
+        let (topic, step) = (self.topic(name)?, self.ledger.pages().rows_per_step());
+        let after = self.progress.timer.or(after.map(|(due, at)| (due, Address(at.0))));
+        let mut timers = topic.timers.between(after, Timestamp::from_micros(u64::MAX));
         let mut add = |(_, address)| self.list_waiting(topic, address, list);
-        if let Some(chosen) = self.choose(topic, which) {
-            let timers = chosen.into_iter().filter_map(|message| match message.wait {
-                Wait::Timer(due) => Some((due, message.entry.address)),
+        let Some(term) = term_of(which) else {
+            timers.all(add);
+            return Ok(());
+        };
+        if self.progress.timer.is_none()
+            && let mentions = topic.mentions_of(term, &self.ledger.common.waiting)
+            && mentions.len() <= step
+        {
+            let own = mentions.iter().filter_map(|mention| match topic.waiting_at(mention)? {
+                Unreleased { wait: Wait::Timer(due), entry, .. } => Some((due, entry.address)),
                 _ => None,
             });
-            BTreeSet::from_iter(timers.filter(|timer| Some(*timer) > after)).into_iter().all(add);
-        } else {
-            topic.timers.between(after, Timestamp::from_micros(u64::MAX)).all(&mut add);
+            BTreeSet::from_iter(own.filter(|timer| Some(*timer) > after)).into_iter().all(add);
+            return Ok(());
         }
-        Ok(())
+        // They are too many to sort for each page, so they are picked from the timers in turn.
+        let timers = Vec::from_iter(timers.take(step));
+        let has_term = |(_, address): &(Timestamp, Address)| {
+            topic.unreleased.get(*address).is_some_and(|message| message.terms.contains(&term))
+        };
+        timers.iter().copied().filter(has_term).all(&mut add);
+        if timers.len() < step || !list.items.is_empty() {
+            return Ok(());
+        }
+        self.progress.timer = timers.last().copied();
+        Err(Halt::Wait(Need::Turn))
     }
 
     pub(super) fn list_undecided(&self, after: Option<Handle>, list: &mut List<Waiting>) {
         let from = after.map_or(Address(0), |handle| Address(handle.0.saturating_add(1)));
         let undecided = self.ledger.common.undecided.range(from..);
         let mut undecided =
-            undecided.filter(|(_, id)| self.may_see(ADMIN, &self.ledger.topics[*id].name));
+            undecided.filter(|(_, id)| self.may_inspect(&self.ledger.topics[*id].name));
         undecided.all(|(at, topic)| self.list_waiting(&self.ledger.topics[topic], at, list));
     }
 
@@ -161,16 +178,15 @@ impl Turn<'_> {
         name: &TopicName,
         id: Term,
     ) -> Result<Option<(bool, &'static str)>, Halt> {
-        let places = self.search(&[id], DECIDE)?;
+        let places = self.search(&[id], |_, topic, _| topic.name == *name)?;
         let topic = self.topic(name)?;
         Ok(places.into_iter().find_map(|place| match place {
-            Place::Released(at) if at.topic == *name => Some((true, "committed and released")),
-            Place::Unreleased(other, at) if other == *name => {
+            Place::Released(_) => Some((true, "committed and released")),
+            Place::Unreleased(_, at) => {
                 let cancelled =
                     matches!(topic.unreleased.get(Address(at.0))?.wait, Wait::Cancelled(_));
                 Some((false, if cancelled { "cancelled" } else { "rolled back" }))
             }
-            _ => None,
         }))
     }
 
@@ -181,12 +197,11 @@ impl Turn<'_> {
         which: &Which,
         change: Change,
     ) -> Result<Reply, Halt> {
-        let now = self.now.wall;
-        let Some(mut chosen) = self.choose(self.topic(name)?, which) else {
-            return self.change_all(name, Some(now), change).map(Reply::Changed);
+        let Some(term) = term_of(which) else {
+            return self.change_all(name, Some(self.now.wall), change).map(Reply::Changed);
         };
-        chosen.retain(|message| !matches!(message.wait, Wait::Timer(due) if due <= now));
-        if chosen.is_empty() {
+        let count = self.change_with_term(name, term, change)?;
+        if count == 0 {
             let name_of_it = match which {
                 Which::Id(id) => format!("the id {id}"),
                 Which::Key(key) => format!("the key {key:?}"),
@@ -198,12 +213,53 @@ impl Turn<'_> {
             );
             return Err(Error::new(ErrorKind::NotFound, message).into());
         }
-        let record = change(chosen.iter().map(|message| message.entry.address).collect());
-        if let TopicRecord::Cancelled(_, addresses) = &record {
-            addresses.iter().for_each(|address| self.drop_checks(*address));
+        Ok(Reply::Changed(count))
+    }
+
+    /// Changes the messages that had a term when it began, oldest first and a step at a time, and
+    /// counts them.
+    fn change_with_term(
+        &mut self,
+        name: &TopicName,
+        term: Term,
+        change: Change,
+    ) -> Result<u64, Halt> {
+        let (now, step) = (self.now.wall, self.ledger.pages().rows_per_step());
+        let id = self.topic(name)?.id;
+        if self.progress.found.is_empty() {
+            let mut mentions =
+                self.ledger.topics[id].mentions_of(term, &self.ledger.common.waiting);
+            mentions.sort_unstable_by_key(|mention| Reverse(mention.place));
+            mentions.dedup();
+            self.progress.found = mentions;
         }
-        self.ledger.commit(Record::Topic(name.clone(), record));
-        Ok(Reply::Changed(chosen.len() as u64))
+        if self.progress.found.len() > step {
+            self.keep_pace()?;
+        }
+        let (topic, left) = (&self.ledger.topics[id], &mut self.progress.found);
+        let oldest = left.drain(left.len().saturating_sub(step)..).rev();
+        let mut chosen = Vec::from_iter(oldest.filter_map(|mention| {
+            let Unreleased { entry, wait, .. } = topic.waiting_at(&mention)?;
+            (!matches!(wait, Wait::Timer(due) if due <= now)).then_some((mention, entry.address))
+        }));
+        // One is kept for the last step, which shares its frame with the answer. A call that is
+        // resent after a crash so finds something, and is not rejected for what it did itself.
+        if !left.is_empty() {
+            left.extend(chosen.pop().map(|(mention, _)| mention));
+        }
+        self.progress.count += chosen.len() as u64;
+        if !chosen.is_empty() {
+            let record = change(chosen.into_iter().map(|(_, address)| address).collect());
+            if let TopicRecord::Cancelled(_, addresses) = &record {
+                addresses.iter().for_each(|address| self.drop_checks(*address));
+            }
+            self.ledger.commit(Record::Topic(name.clone(), record));
+        }
+        if self.progress.found.is_empty() {
+            Ok(self.progress.count)
+        } else {
+            Err(Halt::Wait(Need::Turn))
+        }
     }
 
     /// Changes the scheduled messages that are due after a time, a step at a time, and counts them.
@@ -231,14 +287,13 @@ impl Turn<'_> {
         (self.progress.from, self.progress.last) = (reached.0 + 1, Some(last));
         Err(Halt::Wait(Need::Turn))
     }
+}
 
-    /// The messages with an id or a key that may yet be released, oldest first.
-    fn choose(&self, topic: &Topic, which: &Which) -> Option<Vec<Unreleased>> {
-        let term = match which {
-            Which::Id(id) => Term::id(id.as_str().as_bytes()),
-            Which::Key(key) => Term::key(key),
-            Which::All => return None,
-        };
-        Some(topic.waiting_with(term, &self.ledger.common.waiting))
+/// What the chosen messages have in common, unless all are chosen.
+fn term_of(which: &Which) -> Option<Term> {
+    match which {
+        Which::Id(id) => Some(Term::id(id.as_str().as_bytes())),
+        Which::Key(key) => Some(Term::key(key)),
+        Which::All => None,
     }
 }

@@ -52,19 +52,23 @@ impl Value for Unreleased {
 }
 
 impl Topic {
-    /// The messages that have a term and may yet be released, oldest first.
-    pub fn waiting_with(&self, term: Term, waiting: &Lookup) -> Vec<Unreleased> {
+    /// Where the messages are that have a term and may yet be released. These come in no order, and
+    /// some are stale or repeated.
+    pub fn mentions_of(&self, term: Term, waiting: &Lookup) -> Vec<Mention> {
         let mut mentions = waiting.find(term.0);
         mentions.retain(|mention| mention.topic == self.id.0);
-        mentions.sort_unstable_by_key(|mention| mention.place);
-        mentions.dedup();
-        mentions.iter().filter_map(|mention| self.waiting_at(mention)).collect()
+        mentions
     }
 
     /// The message that is mentioned, if it may yet be released.
     pub fn waiting_at(&self, mention: &Mention) -> Option<Unreleased> {
         let message = self.unreleased.get(Address(mention.place & !UNRELEASED));
         message.filter(|message| message.wait.withdrawn_at().is_none())
+    }
+
+    /// Whether the message that is mentioned has been cancelled or rolled back.
+    pub fn is_withdrawn(&self, mention: &Mention) -> bool {
+        mention.place & UNRELEASED != 0 && self.waiting_at(mention).is_none()
     }
 
     /// Whether anything is still known of the message that is mentioned.

@@ -14,7 +14,7 @@ use super::{Halt, Turn, queue_of, queued};
 use crate::{
     address::{Address, Extent},
     state::{
-        ledger::{Record, SeatRecord, Subscription, TopicRecord, Wait},
+        ledger::{Record, SeatRecord, TopicRecord, Wait},
         rules::{
             list::{List, PAGE_ITEMS},
             selection::ENTRIES_PER_SEARCH,
@@ -121,22 +121,9 @@ impl Turn<'_> {
         Ok(Reply::Pulled(Pulled { items: list.items, ..Pulled::default() }))
     }
 
-    fn subscription_of(&self, group: &GroupName, topic: &TopicName) -> Result<&Subscription> {
-        let id = self.group(group)?.subscriptions.get(topic);
-        let unread = || Error::new(ErrorKind::NotFound, format!("{group} does not read {topic}"));
-        Ok(&self.ledger.subscriptions[id.ok_or_else(unread)?])
-    }
-
-    fn has_members(&self, subscription: &Subscription) -> bool {
-        self.live
-            .audiences
-            .get(&subscription.id)
-            .is_some_and(|audience| !audience.members.is_empty())
-    }
-
     fn group_place(&mut self, group: &GroupName, name: &TopicName) -> Result<GroupPlace, Halt> {
-        self.number(self.subscription_of(group, name)?.topic)?;
-        let (subscription, topic) = (self.subscription_of(group, name)?, self.topic(name)?);
+        self.number(self.subscription(group, name)?.topic)?;
+        let (subscription, topic) = (self.subscription(group, name)?, self.topic(name)?);
         let in_place = subscription.first_in_place(&self.ledger.leases);
         let places = (0..topic.queues)
             .map(|number| in_place.into_iter().fold(subscription.seat(number).from, Sequence::min));
@@ -150,7 +137,7 @@ impl Turn<'_> {
             lowest,
             lowest_living: lowest.min(subscription.first_living(&self.ledger.leases)),
             is_read_by_offset: subscription.is_read_by_offset(),
-            is_live: self.has_members(subscription),
+            is_live: self.live.has_members(subscription.id),
             is_stranded: in_place.is_some_and(|first| first < topic.floor),
             floor: topic.floor,
             at: self.now.wall,
@@ -160,12 +147,12 @@ impl Turn<'_> {
     fn advance(&mut self, group: &GroupName, queue: &Queue, offset: u64) -> Result<Reply, Halt> {
         let Source::Topic(name) = &queue.source else { return Ok(Reply::Done) };
         self.number(self.topic(name)?.id)?;
-        let subscription = self.subscription_of(group, name)?;
+        let subscription = self.subscription(group, name)?;
         // One that is read with leases has taken all below its cursor, and would be moved back.
         let place = queue_of(self.topic(name)?, queue.number)?
             .offset_of(subscription.seat(queue.number).taken_below);
         if offset > place
-            && !self.has_members(subscription)
+            && !self.live.has_members(subscription.id)
             && subscription.first_in_place(&self.ledger.leases).is_none()
         {
             let (group, queue, by) = (group.clone(), queue.clone(), "a bridge".parse()?);
@@ -181,7 +168,7 @@ impl Turn<'_> {
         after: Option<Sequence>,
         list: &mut List<Listing>,
     ) -> Result<()> {
-        let (subscription, topic) = (self.subscription_of(group, name)?, self.topic(name)?);
+        let (subscription, topic) = (self.subscription(group, name)?, self.topic(name)?);
         let rest = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
         for (sequence, history) in subscription.histories.range(rest) {
             let is_listed =

@@ -5,7 +5,7 @@ use yizhan_core::{
     operation::{Commit, Movement, RewindTo, Source},
 };
 
-use super::{Halt, Turn, queue_of};
+use super::{Halt, Turn, no_queue, queue_of};
 use crate::state::{
     Need,
     ledger::{Footing, SeatRecord, SubscriptionId},
@@ -17,7 +17,7 @@ impl Turn<'_> {
         match &queue.source {
             Source::Retries(own) if own == group => self.commit_retries(group, *offset),
             Source::Retries(_) => {}
-            Source::DeadLetters(of) => self.commit_dead(of, group, *offset),
+            Source::DeadLetters(of) => self.commit_dead(of, group, *offset)?,
             Source::Topic(topic) => {
                 if let Some(id) = self.subscription_to_commit(commit, topic)? {
                     self.move_seat(id, (queue.number, *offset), by, *movement)?;
@@ -33,23 +33,24 @@ impl Turn<'_> {
         commit: &Commit,
         topic: &TopicName,
     ) -> Result<Option<SubscriptionId>, Halt> {
-        let Commit { group, movement, .. } = commit;
-        let known =
-            self.ledger.groups.get(group).and_then(|group| group.subscriptions.get(topic)).copied();
+        let Commit { group, queue, movement, .. } = commit;
+        let known = self.ledger.subscription_id(group, topic);
         if *movement == Movement::Forward
             || known.is_some_and(|id| self.ledger.subscriptions[&id].is_read_by_offset())
         {
             return Ok(known.filter(|id| self.ledger.subscriptions[id].is_read_by_offset()));
         }
+        let read = self.topic(topic)?;
+        if queue.number >= read.queues {
+            return Err(no_queue(read, queue.number).into());
+        }
         let Some(id) = known else {
-            self.topic(topic)?;
             self.set_group(group, &GroupChange::default())?;
             let id = self.ensure_subscription(group, topic, None, RewindTo::Start);
             self.enter_offsets(id, Footing::Open);
             return Ok(Some(id));
         };
-        let is_in_use = self.ledger.subscriptions[&id].leased > 0
-            || self.live.audiences.get(&id).is_some_and(|audience| !audience.members.is_empty());
+        let is_in_use = self.ledger.subscriptions[&id].leased > 0 || self.live.has_members(id);
         match movement {
             Movement::Imposed if is_in_use => {
                 let message = format!(

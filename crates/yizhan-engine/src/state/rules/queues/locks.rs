@@ -24,7 +24,7 @@ impl Turn<'_> {
         let mut held = Vec::new();
         for queue in queues {
             let holder = self.holder_of_lock(group, queue);
-            if self.exists(queue)
+            if self.can_read(group, queue)
                 && (holder.is_none_or(|holder| holder == member) || !self.is_live(group, queue))
             {
                 if holder != Some(member) {
@@ -64,12 +64,14 @@ impl Turn<'_> {
         self.now.uptime < renewed.unwrap_or_default().max(self.live.terms_began) + TERM
     }
 
-    fn exists(&self, queue: &Queue) -> bool {
+    /// Only such a queue can be locked, so a lock lasts no longer than its topic or group.
+    fn can_read(&self, group: &GroupName, queue: &Queue) -> bool {
         match &queue.source {
             Source::Topic(name) => {
                 self.ledger.topics.named(name).is_some_and(|topic| queue.number < topic.queues)
             }
-            _ => queue.number == 0,
+            Source::Retries(of) => queue.number == 0 && of == group,
+            Source::DeadLetters(of) => queue.number == 0 && self.ledger.groups.contains_key(of),
         }
     }
 }

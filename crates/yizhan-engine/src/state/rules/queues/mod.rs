@@ -83,10 +83,12 @@ impl Turn<'_> {
 }
 
 fn queue_of(topic: &Topic, number: u16) -> Result<QueueView<'_>> {
-    topic.queue(number).filter(|_| number < topic.queues).ok_or_else(|| {
-        let message = format!("{} has no queue {number}; it has {}", topic.name, topic.queues);
-        Error::new(ErrorKind::NotFound, message)
-    })
+    topic.queue(number).filter(|_| number < topic.queues).ok_or_else(|| no_queue(topic, number))
+}
+
+fn no_queue(topic: &Topic, number: u16) -> Error {
+    let message = format!("{} has no queue {number}; it has {}", topic.name, topic.queues);
+    Error::new(ErrorKind::NotFound, message)
 }
 
 fn queued(topic: &Topic, offset: u64, sequence: Sequence, entry: &Entry, failed: u32) -> Queued {

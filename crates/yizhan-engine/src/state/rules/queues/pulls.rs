@@ -162,7 +162,7 @@ impl Turn<'_> {
             Source::Retries(other) => return Err(not_own_retries(other).into()),
             Source::DeadLetters(of) => return Ok(Awaited::group(of)),
         };
-        let subscription = group.and_then(|group| group.subscriptions.get(topic)).copied();
+        let subscription = self.ledger.subscription_id(&member.group, topic);
         let subscription = subscription.filter(|own| member.filters.contains_key(own));
         let subscription = subscription.ok_or_else(|| not_joined(topic))?;
         let is_broadcast = group.is_some_and(|group| group.broadcast.is_some());

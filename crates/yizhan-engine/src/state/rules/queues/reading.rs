@@ -1,7 +1,5 @@
 //! Which of a queue's messages go into the answer to a member's pull.
 
-use std::collections::BTreeSet;
-
 use yizhan_core::{
     MemberId, Sequence, Span,
     operation::{Pull, Pulled, Queued},
@@ -10,9 +8,10 @@ use yizhan_core::{
 use super::{Turn, pulls::Attempt, queued};
 use crate::state::{
     OrderHash, Trial,
-    ledger::{Footing, Numbered, SeatRecord, Sequences, SubscriptionId, SubscriptionRecord},
+    ledger::{Footing, Numbered, SeatRecord, Sequences, SubscriptionId},
     rules::{
         list::List,
+        scan::Scan,
         selection::{ENTRIES_PER_SEARCH, Source, Wanted},
     },
 };
@@ -26,15 +25,11 @@ enum Step {
 }
 
 /// What a pull has found out, beside what it gives.
-#[derive(Default)]
 struct Notes {
     taken: Sequences,
     handed: Sequences,
     unwanted: Sequences,
-    passed: Sequences,
-    held: Vec<Sequences>,
-    ordered: Vec<(Sequence, OrderHash)>,
-    keys_taken: BTreeSet<OrderHash>,
+    scan: Scan,
 }
 
 struct Reader<'a> {
@@ -78,7 +73,8 @@ impl Turn<'_> {
         let source = self.source_of(id);
         let (subscription, topic) =
             (source.subscription, self.ledger.topic_of(source.subscription));
-        let notes = Notes { held: vec![Vec::new(); subscription.rivals.len()], ..Notes::default() };
+        let (taken, handed, unwanted) = Default::default();
+        let notes = Notes { taken, handed, unwanted, scan: Scan::of(subscription) };
         let mut reader = Reader { source, from: seat.from.max(topic.floor), notes };
         let (mut list, mut searching) = (List::<Queued>::default(), None);
         let messages = topic
@@ -120,11 +116,10 @@ impl Turn<'_> {
     }
 
     fn note_pull(&mut self, id: SubscriptionId, notes: Notes) {
-        let Notes { taken, handed, unwanted, passed, held, ordered, .. } = notes;
-        if !taken.is_empty() || !passed.is_empty() {
+        let Notes { taken, handed, unwanted, scan } = notes;
+        if !taken.is_empty() || scan.has_passed_any() {
             let cursor = self.ledger.subscriptions[&id].cursor;
-            self.ledger
-                .commit_to(id, SubscriptionRecord::Scanned { cursor, passed, held, ordered });
+            self.ledger.commit_to(id, scan.into_record(cursor));
         }
         if !taken.is_empty() || !handed.is_empty() || !unwanted.is_empty() {
             self.seat(id, SeatRecord::Pulled { taken, handed, unwanted });
@@ -163,17 +158,18 @@ impl Reader<'_> {
             return Ok(Step::Pass);
         }
         let is_begun = is_replay && subscription.histories.contains(sequence);
-        let is_busy = head.is_some() || key.is_some_and(|key| self.notes.keys_taken.contains(&key));
+        let is_busy = head.is_some() || key.is_some_and(|key| self.notes.scan.has_entered(key));
         let is_parked = is_busy && !subscription.rivals.is_empty();
         match if is_begun { Wanted::ByGroup } else { self.source.judge(sequence, &entry)? } {
             Wanted::ByGroup if !is_parked || head > Some(sequence) => return Ok(Step::Give),
             Wanted::ByRivals(rivals) if rivals.is_empty() => return Ok(Step::Pass),
-            Wanted::ByRivals(rivals) if !is_parked => self.hold(sequence, &rivals),
+            Wanted::ByRivals(rivals) if !is_parked => self.notes.scan.hold(sequence, &rivals),
             _ => {}
         }
         Span::one(sequence).append_to(&mut self.notes.taken);
-        self.notes.ordered.extend(key.map(|key| (sequence, key)));
-        self.notes.keys_taken.extend(key);
+        if let Some(key) = key {
+            self.notes.scan.enter_line(sequence, key);
+        }
         Ok(Step::Pass)
     }
 
@@ -199,10 +195,7 @@ impl Reader<'_> {
             Wanted::ByRivals(rivals) if rivals.is_empty() => {
                 Span::one(sequence).append_to(&mut self.notes.unwanted)
             }
-            Wanted::ByRivals(rivals) => {
-                self.hold(sequence, &rivals);
-                Span::one(sequence).append_to(&mut self.notes.passed);
-            }
+            Wanted::ByRivals(rivals) => self.notes.scan.pass(sequence, &rivals),
         }
         Ok(Step::Pass)
     }
@@ -211,9 +204,5 @@ impl Reader<'_> {
         if *sequence >= self.from && self.source.subscription.has_taken(*sequence, entry) {
             Span::one(*sequence).append_to(&mut self.notes.handed);
         }
-    }
-
-    fn hold(&mut self, sequence: Sequence, rivals: &[usize]) {
-        rivals.iter().for_each(|place| Span::one(sequence).append_to(&mut self.notes.held[*place]));
     }
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 use yizhan_core::{
     Batch, ClientName, Error, ErrorKind, MemberId, Reason, Result, Sequence, Span, TopicName,
     operation::{Manner, Mark, Place, Reply, Returned, RewindTo, SendBack, Sending, Verdict},
-    rights::Right,
 };
 
 use super::{Halt, Turn};
@@ -24,8 +23,6 @@ impl Turn<'_> {
         let Returned::Copied { topic, attempt } = &back.message else {
             return Ok(self.send_back_marked(back).map(drop)?);
         };
-        // The right to consume in the group covers all that it reads, and its own topic.
-        self.pass = None;
         let id =
             copy.iter().next().ok_or_else(|| Error::invalid("the send-back has no copy"))?.id();
         let group = self
@@ -35,7 +32,8 @@ impl Turn<'_> {
             .map(|group| group.subscriptions.clone())
             .unwrap_or_default();
         let places = if *attempt > 0 {
-            self.search(&[Term::id(id.as_str().as_bytes())], Right::ANY)?
+            let term = Term::id(id.as_str().as_bytes());
+            self.search(&[term], |_, topic, _| group.contains_key(&topic.name))?
         } else {
             Vec::new()
         };
@@ -157,8 +155,8 @@ impl Turn<'_> {
 
     fn store_resent(&mut self, back: &SendBack, copy: &Batch) -> Result<(), Halt> {
         let topic = back.group.resent_topic();
-        let stored =
-            self.send(&Sending::new(topic.clone(), back.by.clone(), Manner::Atomic), copy)?;
+        let sending = Sending::new(topic.clone(), back.by.clone(), Manner::Atomic);
+        let stored = self.as_consumer_in(&back.group, |turn| turn.send(&sending, copy))?;
         debug_assert!(matches!(stored, Reply::Done | Reply::NotStored(_)));
         self.set_group(&back.group, &Default::default())?;
         let id = self.ensure_subscription(&back.group, &topic, None, RewindTo::Start);

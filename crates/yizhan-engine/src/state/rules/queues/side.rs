@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use yizhan_core::{
-    GroupName, MemberId, Receipt, Sequence, Span, limits,
+    GroupChange, GroupName, MemberId, Receipt, Result, Sequence, Span, limits,
     operation::{Mark, Offsets, Pull, Pulled, Queued},
 };
 
@@ -188,11 +188,19 @@ impl Turn<'_> {
         Attempt { pulled, extents: list.extents, searching: None }
     }
 
-    pub(super) fn commit_dead(&mut self, group: &GroupName, reader: &GroupName, offset: u64) {
+    /// The reader is made on first use, so that deleting it ends its place.
+    pub(super) fn commit_dead(
+        &mut self,
+        group: &GroupName,
+        reader: &GroupName,
+        offset: u64,
+    ) -> Result<()> {
         let Offsets { end, committed, .. } = self.dead_offsets(group, Some(reader));
         if self.ledger.groups.contains_key(group) && committed != Some(offset) && offset <= end {
+            self.set_group(reader, &GroupChange::default())?;
             self.side(group, SideRecord::DeadRead(reader.clone(), offset));
         }
+        Ok(())
     }
 
     fn pending_item(

@@ -5,12 +5,7 @@ use yizhan_core::{
     operation::{Mark, Offsets, Place, Position, Pull, Pulled, Queued, Reply, Source, Survey},
 };
 
-use super::{
-    super::access::{DECIDE, READ},
-    Halt, Turn,
-    pulls::not_own_retries,
-    queue_of, queued,
-};
+use super::{Halt, Turn, pulls::not_own_retries, queue_of, queued};
 use crate::{
     address::{Address, Extent},
     state::{
@@ -77,12 +72,10 @@ impl Turn<'_> {
         topic: &Topic,
         queue: u16,
     ) -> Option<yizhan_core::Sequence> {
-        let Some(id) =
-            self.ledger.groups.get(group).and_then(|group| group.subscriptions.get(&topic.name))
-        else {
+        let Some(id) = self.ledger.subscription_id(group, &topic.name) else {
             return self.starts_at_oldest(&topic.name).then_some(topic.floor);
         };
-        let (subscription, leases) = (&self.ledger.subscriptions[id], &self.ledger.leases);
+        let (subscription, leases) = (&self.ledger.subscriptions[&id], &self.ledger.leases);
         let seat = Some(subscription.seat(queue)).filter(|seat| seat.footing != Footing::Open)?;
         Some(if subscription.is_read_by_offset() {
             seat.from
@@ -137,7 +130,7 @@ impl Turn<'_> {
             .ledger
             .topics
             .iter()
-            .filter(|topic| !topic.deleted && self.may_see(READ, &topic.name))
+            .filter(|topic| !topic.deleted && self.may_view(&topic.name))
             .find_map(|topic| {
                 let sequence = leased
                     .filter(|(id, _)| *id == topic.id)
@@ -171,8 +164,12 @@ impl Turn<'_> {
         text: &str,
         extents: &mut Vec<Extent>,
     ) -> Result<Reply, Halt> {
-        self.number(self.topic(name)?.id)?;
-        let places = self.search(&[Term::id(text.as_bytes()), Term::key(text)], READ)?;
+        let id = self.topic(name)?.id;
+        self.number(id)?;
+        let places = self
+            .search(&[Term::id(text.as_bytes()), Term::key(text)], |_, topic, mention| {
+                topic.id == id && !topic.is_withdrawn(mention)
+            })?;
         Ok(self.list_places(self.topic(name)?, places, extents))
     }
 
@@ -213,7 +210,7 @@ impl Turn<'_> {
         let address = mark.handle().map(|handle| Address(handle.0));
         let half = address.and_then(|address| {
             let topic = &self.ledger.topics[self.ledger.common.undecided.get(address)?];
-            self.may_see(DECIDE, &topic.name).then_some(())?;
+            self.may_decide(&topic.name).then_some(())?;
             let half = topic
                 .unreleased
                 .get(address)
