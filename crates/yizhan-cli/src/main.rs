@@ -119,6 +119,7 @@ impl ClientCommand {
 }
 
 fn main() -> ExitCode {
+    platform::allow_huge_pages();
     let Arguments { command, shared, log } = parse();
     log::start(log);
     let Err(error) = run(command, &shared) else { return ExitCode::SUCCESS };

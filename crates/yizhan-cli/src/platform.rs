@@ -2,6 +2,13 @@
 
 pub use imp::*;
 
+/// Huge pages throughout would double an idle connection's memory, so the allocator is built not to ask
+/// for them. It then forbids them to the whole process, though the engine's disk buffers need them.
+pub fn allow_huge_pages() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(false);
+}
+
 #[cfg(unix)]
 mod imp {
     use std::{fs::File, io, os::fd::AsFd};

@@ -5,10 +5,9 @@ use std::{fmt, io, ops::Range};
 
 use bytes::{Buf, BufMut};
 use minicbor::{Decode, Encode};
-use rustix::io::Errno;
 use yizhan_core::{Error, ErrorKind};
 
-use crate::disk::{Disk, DiskFile, SECTOR, SectorBuffer};
+use crate::disk::{DESCRIPTOR_SHORTAGES, Disk, DiskFile, SECTOR, SectorBuffer};
 
 /// The version of everything stored: headers, frames, records, envelopes, packs and pages.
 pub(crate) const FORMAT: u32 = 1;
@@ -228,5 +227,5 @@ pub(crate) fn is_out_of_space(cause: &io::Error) -> bool {
 /// Whether space or file descriptors have run out, which harms nothing and may pass.
 pub(crate) fn is_shortage(cause: &io::Error) -> bool {
     is_out_of_space(cause)
-        || matches!(Errno::from_io_error(cause), Some(Errno::MFILE | Errno::NFILE))
+        || cause.raw_os_error().is_some_and(|code| DESCRIPTOR_SHORTAGES.contains(&code))
 }

@@ -8,15 +8,19 @@
 //!   or removal once [`Disk::sync_directory`] does.
 //! - A write into space that [`DiskFile::reserve`] granted does not run out of space.
 
+mod buffer;
 mod file;
 mod memory;
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod system;
 
 use std::io;
 
-use bytes::Bytes;
-
+pub(crate) use buffer::SectorBuffer;
 pub use file::FileDisk;
 pub use memory::MemoryDisk;
+pub(crate) use system::DESCRIPTOR_SHORTAGES;
 
 /// The unit of every read and write: offsets, lengths and buffer addresses are multiples of it.
 pub const SECTOR: usize = 4096;
@@ -45,6 +49,11 @@ pub trait Disk: Send + Sync + 'static {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     /// Removes a file.
     fn remove(&self, name: &str) -> io::Result<()>;
+    /// The same, but if nothing else uses the file, it may be given back open and still holding its
+    /// space. Cutting or dropping it frees that.
+    fn remove_gently(&self, name: &str) -> io::Result<Option<Box<dyn DiskFile>>> {
+        self.remove(name).map(|()| None)
+    }
     /// Makes a folder, and gives each of some files a second name there, durably.
     fn link_into(&self, folder: &str, names: &[String]) -> io::Result<()>;
     /// Makes the creates, renames and removals so far durable.
@@ -68,26 +77,4 @@ pub trait DiskFile: Send + Sync {
     fn truncate(&self, size: u64) -> io::Result<()>;
     /// Makes its content and length durable.
     fn sync(&self) -> io::Result<()>;
-}
-
-/// A reusable buffer that starts on a sector boundary, as direct I/O requires.
-#[derive(Default)]
-pub(crate) struct SectorBuffer(Vec<u8>);
-
-impl SectorBuffer {
-    /// That many bytes, rounded up to whole sectors. They are zeros until they are written.
-    pub fn sectors(&mut self, bytes: usize) -> &mut [u8] {
-        let bytes = bytes.next_multiple_of(SECTOR);
-        if self.0.len() < bytes + SECTOR {
-            self.0 = vec![0; bytes + SECTOR];
-        }
-        let start = self.0.as_ptr().align_offset(SECTOR);
-        &mut self.0[start..start + bytes]
-    }
-
-    /// The first of the bytes that it last gave.
-    pub fn freeze(self, bytes: usize) -> Bytes {
-        let start = self.0.as_ptr().align_offset(SECTOR);
-        Bytes::from(self.0).slice(start..start + bytes)
-    }
 }

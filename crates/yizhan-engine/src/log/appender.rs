@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use bytes::{Buf, BytesMut};
+use bytes::{Bytes, BytesMut};
 
 use super::{
     Space,
@@ -28,8 +28,8 @@ pub(crate) struct Frame {
     pub(super) address: Address,
     pub(super) records_bytes: usize,
     pub(super) ends_segment: bool,
-    /// Whole sectors, starting on a sector boundary in memory.
-    pub(super) bytes: BytesMut,
+    /// Whole sectors.
+    pub(super) bytes: Bytes,
 }
 
 impl Frame {
@@ -77,7 +77,7 @@ impl Appender {
         self.make_room(0);
         let records_bytes = self.open.len() - HEADER_BYTES;
         self.open.resize(self.open.len().next_multiple_of(SECTOR), 0);
-        let (address, bytes) = (self.address, self.open.split());
+        let (address, bytes) = (self.address, self.open.split().freeze());
         let end = address + bytes.len();
         let ends_segment = ends_segment || end.offset() >= self.space.segment_bytes;
         self.address = if ends_segment { Address::first_in(address.segment() + 1) } else { end };
@@ -101,14 +101,11 @@ impl Appender {
     fn make_room(&mut self, bytes: usize) {
         let needed = (self.open.len().max(HEADER_BYTES) + bytes).next_multiple_of(SECTOR);
         if needed > self.open.capacity() {
-            let capacity = needed.next_power_of_two().max(SLAB_BYTES) + SECTOR;
+            let capacity = needed.next_power_of_two().max(SLAB_BYTES);
             let mut reusable = self.used_slabs.iter_mut();
             let free = reusable.position(|slab| slab.try_reclaim(capacity));
             let free = free.and_then(|at| self.used_slabs.remove(at));
             let mut slab = free.unwrap_or_else(|| BytesMut::with_capacity(capacity));
-            let misalignment = slab.as_ptr().align_offset(SECTOR);
-            slab.resize(misalignment, 0);
-            slab.advance(misalignment);
             slab.extend_from_slice(&self.open);
             self.open.clear();
             if self.used_slabs.len() == SLABS_KEPT {

@@ -43,6 +43,8 @@ pub(crate) struct Writer {
     /// Offsets in the last segment: how far space is reserved, and how far it has been written.
     reserved: u64,
     touched: u64,
+    /// Each frame is copied here, which costs less than writing it from ordinary memory does.
+    stage: SectorBuffer,
     zeros: SectorBuffer,
 }
 
@@ -70,7 +72,7 @@ impl Writer {
         file: Box<dyn DiskFile>,
         mark: Mark,
     ) -> Self {
-        let (size, zeros) = (mark.address.offset(), SectorBuffer::default());
+        let size = mark.address.offset();
         Self {
             disk,
             reserve,
@@ -80,7 +82,8 @@ impl Writer {
             successor: None,
             reserved: size,
             touched: size,
-            zeros,
+            stage: SectorBuffer::lasting(),
+            zeros: SectorBuffer::lasting(),
         }
     }
 
@@ -116,16 +119,18 @@ impl Writer {
     /// Makes a prepared frame durable. After an error nothing more may be written: the system may
     /// have dropped the data and would report the next sync as a success.
     pub fn write(&mut self, frame: Frame) -> io::Result<(Address, Bytes)> {
-        let Frame { address, records_bytes, ends_segment, mut bytes } = frame;
+        let Frame { address, records_bytes, ends_segment, bytes } = frame;
+        let staged = self.stage.sectors(bytes.len());
+        staged.copy_from_slice(&bytes);
         let header = Header {
             address,
             length: records_bytes as u32,
             ends_segment,
             previous: self.mark.checksum,
-            records_checksum: crc32fast::hash(&bytes[HEADER_BYTES..][..records_bytes]),
+            records_checksum: crc32fast::hash(&staged[HEADER_BYTES..][..records_bytes]),
         };
-        let checksum = header.write(frame::salt(self.log, address.segment()), &mut bytes);
-        self.file.write_at(&bytes, address.offset())?;
+        let checksum = header.write(frame::salt(self.log, address.segment()), staged);
+        self.file.write_at(staged, address.offset())?;
         let end = address.offset() + bytes.len() as u64;
         if end > self.touched && bytes.len() <= SMALL_FRAME_BYTES {
             self.touched = self.reserved.min(end + ZERO_FILL_BYTES);
@@ -137,7 +142,7 @@ impl Writer {
         if let Some(file) = self.successor.take() {
             (self.file, self.reserved, self.touched) = (file, SECTOR as u64, SECTOR as u64);
         }
-        Ok((address, bytes.freeze()))
+        Ok((address, bytes))
     }
 
     /// Reserves space ahead of the log's end, including room for a send of `wanted_bytes`.

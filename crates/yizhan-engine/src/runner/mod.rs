@@ -112,6 +112,7 @@ impl Engine {
 
     /// Attaches a client. With a session, its resends are recognised, and any earlier connection
     /// of that session ends.
+    #[doc(hidden)]
     pub fn connect(&self, session: Option<SessionId>) -> Result<(Connection, Answers)> {
         connection::open(self.0.shared.clone(), session)
     }

@@ -26,7 +26,7 @@ impl Jobs {
         for _ in 0..THREADS {
             let jobs = jobs.clone();
             thread::Builder::new().name("yizhan-read".into()).spawn(move || {
-                let mut buffer = SectorBuffer::default();
+                let mut buffer = SectorBuffer::lasting();
                 std::iter::from_fn(|| jobs.lock().recv().ok()).for_each(|job| job(&mut buffer));
             })?;
         }

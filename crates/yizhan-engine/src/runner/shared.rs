@@ -158,7 +158,7 @@ impl Shared {
         let synced = self.synced.lock().address;
         for block in self.reader.plan_ahead(extents, synced) {
             let shelf = self.reader.shelf.clone();
-            self.readers.run(move |_| block.load(&shelf));
+            self.readers.run(move |buffer| block.load(&shelf, buffer));
         }
     }
 

@@ -237,7 +237,7 @@ impl Disk for SimulatedDisk {
                 machine.refuses_opens = machine.refuses_opens.saturating_sub(1);
                 machine.refused_opens += 1;
             });
-            return Err(rustix::io::Errno::MFILE.into());
+            return Err(io::Error::from_raw_os_error(crate::disk::DESCRIPTOR_SHORTAGES[0]));
         }
         let file = *self.machine().now.names.get(name).ok_or(io::ErrorKind::NotFound)?;
         Ok(Box::new(Handle(self.clone(), file)))

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::{Shelf, reader::Piece};
 use crate::{
     address::{Address, Extent},
-    disk::SECTOR,
+    disk::{SECTOR, SectorBuffer},
 };
 
 const BLOCKS_KEPT: usize = 16;
@@ -126,8 +126,9 @@ impl Block {
     }
 
     /// Reads it, or waits for the thread that does. What fails here is reported by the read of a message itself.
-    pub fn load(&self, shelf: &Shelf) {
-        self.bytes.get_or_init(|| shelf.segment_bytes(self.start, self.size).unwrap_or_default());
+    pub fn load(&self, shelf: &Shelf, buffer: &mut SectorBuffer) {
+        let sectors = buffer.sectors(self.size);
+        self.bytes.get_or_init(|| shelf.segment_bytes(self.start, sectors).unwrap_or_default());
     }
 }
 

@@ -111,7 +111,8 @@ impl Reader {
     /// Reads messages from wherever they are, checking each. It is an error only if a file can't be opened.
     pub fn fetch(&self, extents: &[Extent], buffer: &mut SectorBuffer) -> Result<Fetched, Flaw> {
         let (mut messages, mut damaged) = (builder_for(extents), BTreeMap::new());
-        let copied = copy(&self.pieces(extents, |block| block.load(&self.shelf)), &mut messages);
+        let copied =
+            copy(&self.pieces(extents, |block| block.load(&self.shelf, buffer)), &mut messages);
         let (extents, mut places) = (&extents[copied..], copied..);
         self.shelf.read(Family::Messages, extents, buffer, |file, bytes| {
             let place = places.next().unwrap_or_default();
@@ -133,9 +134,9 @@ impl Reader {
     fn pieces<'a>(
         &self,
         mut extents: &'a [Extent],
-        load: impl Fn(&Block),
+        mut load: impl FnMut(&Block),
     ) -> Vec<(Piece, &'a [Extent])> {
-        let block_at = |address| self.ahead.find(address).inspect(|block| load(block))?.get();
+        let mut block_at = |address| self.ahead.find(address).inspect(|block| load(block))?.get();
         let mut pieces = Vec::new();
         while let Some(&Extent { address, .. }) = extents.first()
             && let Some(piece) = self.frame_at(address).or_else(|| block_at(address))

@@ -148,14 +148,13 @@ impl Shelf {
     }
 
     /// Whole sectors of the log as it was written, if their segment has not been packed and has any of them.
-    pub fn segment_bytes(&self, start: Address, size: usize) -> Option<Bytes> {
+    pub fn segment_bytes(&self, start: Address, buffer: &mut [u8]) -> Option<Bytes> {
         let (stored, file) = self.open_holder(Family::Messages, start.0).ok()??;
         if stored.id.kind != Kind::Segment || file.size().ok()? <= start.offset() {
             return None;
         }
-        let mut buffer = SectorBuffer::default();
-        file.read_at(buffer.sectors(size), start.offset()).ok()?;
-        Some(buffer.freeze(size))
+        file.read_at(buffer, start.offset()).ok()?;
+        Some(Bytes::copy_from_slice(buffer))
     }
 
     /// All the items of a pack.

@@ -84,7 +84,10 @@ impl Keeper {
             let is_unlisted =
                 id.kind == Kind::Segment && id.number >= latest.manifest.first_unlisted;
             if !is_unlisted && !needed.contains(&id) {
-                self.shelf().disk.remove(&id.to_string())?;
+                let file = self.shelf().disk.remove_gently(&id.to_string())?;
+                if let Some(file) = file.filter(|_| self.pressure == Pressure::None) {
+                    self.remains.add(file);
+                }
             }
         }
         self.live.retain(|id, _| needed.contains(id));

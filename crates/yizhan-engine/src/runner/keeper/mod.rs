@@ -7,9 +7,10 @@
 
 mod checkpointing;
 mod reclaiming;
+mod remains;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     fmt::Display,
     sync::Arc,
     thread,
@@ -18,6 +19,7 @@ use std::{
 
 use yizhan_core::{Error, Result};
 
+use self::remains::Remains;
 use super::{
     committer::Extra,
     shared::{self, Shared},
@@ -89,12 +91,13 @@ pub(crate) struct Keeper {
     last_checkpoint: Duration,
     /// Whether there may be files that no checkpoint needs.
     has_litter: bool,
+    remains: Remains,
     /// What the next checkpoint will free.
     reclaimable: u64,
     /// Each file's live bytes, and a count that changes whenever they may have.
     live: BTreeMap<FileId, (u64, u64)>,
-    /// The files that can't be read whole, and so are not packed.
-    spoilt: BTreeSet<FileId>,
+    /// The files that could not be read whole, and when. They are not packed for a while.
+    spoilt: BTreeMap<FileId, Duration>,
     pressure: Pressure,
     last_report: Duration,
     full_since: Option<Duration>,
@@ -162,6 +165,7 @@ impl Keeper {
             last_report: now,
             full_since,
             has_litter: true,
+            remains: Remains::default(),
             reclaimable,
             live,
             spoilt,
@@ -208,6 +212,9 @@ impl Keeper {
         }
         if self.checkpoint.is_some() {
             return self.advance_checkpoint();
+        }
+        if self.remains.shrink() {
+            return Ok(Pace::Working);
         }
         match &mut self.task {
             Task::Tidying { steps } => {
@@ -257,8 +264,7 @@ impl Keeper {
     /// Looks at the disk, and has the sends that wait for space try again. They are refused if the
     /// disk is full and there is nothing more to reclaim, or that is taking long.
     fn report(&mut self, is_final: bool) -> Result<()> {
-        (self.pressure, self.last_report) =
-            (self.shared.reserve.review(), self.shared.clock.real());
+        self.review();
         let full = self.pressure == Pressure::Full;
         self.full_since = full.then(|| self.full_since.unwrap_or(self.last_report));
         let is_long = self.full_since.is_some_and(|since| self.last_report > since + PATIENCE);
@@ -270,9 +276,9 @@ impl Keeper {
     /// written, no send may wait long for it.
     fn give_way(&mut self, cause: &dyn Display) -> Pace {
         (self.task, self.has_litter) = (Task::Tidying { steps: 0 }, true);
-        (self.pressure, self.last_report) =
-            (self.shared.reserve.review(), self.shared.clock.real());
+        self.review();
         let _ = self.remove_litter();
+        self.remains.clear();
         let is_long =
             self.last_report > *self.full_since.get_or_insert(self.last_report) + PATIENCE;
         let _ = self.shared.enter(|core, now| {
@@ -284,6 +290,15 @@ impl Keeper {
             core.keeper_reported(None, now);
         });
         Pace::Stuck
+    }
+
+    /// Looks at the disk. Removed files keep their space only while there is plenty.
+    fn review(&mut self) {
+        self.pressure = self.shared.reserve.review();
+        if self.pressure != Pressure::None && self.remains.clear() {
+            self.pressure = self.shared.reserve.review();
+        }
+        self.last_report = self.shared.clock.real();
     }
 
     fn shelf(&self) -> &crate::store::Shelf {

@@ -1,6 +1,6 @@
 //! Finding out how full each file is, and dropping or packing those that are worth it.
 
-use std::{ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use super::{Due, Keeper, Setback, Task};
 use crate::{
@@ -18,12 +18,16 @@ const LEAST_ALLOWANCE: u64 = 6 * SECTOR as u64;
 /// What one step of packing copies.
 const STEP_BYTES: u64 = 4 << 20;
 
+/// A read error may pass, so a file that had one is tried again after this long.
+const SPOILT_FOR: Duration = Duration::from_hours(1);
+
 type Surveyed = (Arc<Stored>, Usage);
 
 impl Keeper {
     /// Starts the next thing that frees space, and says whether there was one.
     pub(super) fn plan(&mut self) -> Result<bool, Setback> {
-        let policy = self.policy();
+        let (policy, now) = (self.policy(), self.shared.clock.real());
+        self.spoilt.retain(|_, since| now < *since + SPOILT_FOR);
         let (messages, pages) = (self.survey(Family::Messages)?, self.survey(Family::Pages)?);
         let enough =
             if self.pressure == Pressure::None { self.checkpoint_bytes } else { policy.allowance };
@@ -97,7 +101,7 @@ impl Keeper {
             let manifest = self.shelf().manifest();
             let sources =
                 manifest.files(family).iter().filter(|file| keys.contains(&file.keys.start));
-            self.spoilt.extend(sources.map(|file| file.id));
+            self.spoilt.extend(sources.map(|file| (file.id, self.shared.clock.real())));
             return Ok(());
         }
         done
@@ -148,7 +152,7 @@ impl Keeper {
                     }
                     Err(_) if stamp == 0 => 0,
                     Err(_) => {
-                        self.spoilt.insert(file.id);
+                        self.spoilt.insert(file.id, self.shared.clock.real());
                         file.payload
                     }
                 },
@@ -157,7 +161,7 @@ impl Keeper {
             if live == 0 {
                 self.shelf().replace(family, keys, None);
                 self.reclaimable += file.file_bytes();
-            } else if self.spoilt.contains(&file.id) {
+            } else if self.spoilt.contains_key(&file.id) {
                 let too_large = file.payload.max(self.shared.reserve.file_bytes() + 1);
                 files.push((file.clone(), Usage { bytes: too_large, live: too_large }));
             } else {
