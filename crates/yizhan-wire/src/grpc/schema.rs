@@ -222,6 +222,10 @@ messages! {
     SendMessage {
         1 messages: Vec<Bytes> = [bytes = "bytes", repeated],
     }
+    /// A [`SendMessage`] of one, which is encoded in a single pass.
+    SendOne {
+        1 parcel: Option<Box<Parcel>> = [message, optional, boxed],
+    }
     SentEntry {
         1 status: Option<Status> = [message, optional],
         2 id: String = [string],

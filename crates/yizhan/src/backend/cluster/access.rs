@@ -1,6 +1,6 @@
 //! What a `rocketmq://` URL says: where the proxies are, how to trust them, and who calls.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, time::Duration};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use parking_lot::Mutex;
@@ -14,6 +14,8 @@ use crate::backend::{
 };
 
 const DEFAULT_PORT: u16 = 8081;
+const CLIENT_ID: HeaderName = HeaderName::from_static("x-mq-client-id");
+const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
 /// The release of RocketMQ's own clients that this one behaves as.
 pub(super) const VERSION: &str = "5.1.0";
@@ -45,7 +47,7 @@ impl Access {
             hosts: url.hosts,
             signed: Mutex::default(),
         };
-        access.headers("").map(|_| access)
+        access.headers("", None).map(|_| access)
     }
 
     pub fn resource(&self, name: &str) -> Resource {
@@ -63,13 +65,17 @@ impl Access {
     }
 
     /// Those of one call, with its signature.
-    pub fn headers(&self, client: &str) -> Result<HeaderMap> {
+    pub fn headers(&self, client: &str, limit: Option<Duration>) -> Result<HeaderMap> {
         let (now, mut signed) = (jiff::Timestamp::now(), self.signed.lock());
         if signed.0 != now.as_second() || signed.1.is_empty() {
             *signed = (now.as_second(), self.sign(now)?);
         }
         let mut headers = signed.1.clone();
-        headers.insert(const { HeaderName::from_static("x-mq-client-id") }, header_value(client)?);
+        headers.insert(CLIENT_ID, header_value(client)?);
+        match limit.map(|limit| format!("{}m", limit.as_millis().max(1))) {
+            Some(millis) => headers.insert(TIMEOUT, header_value(&millis)?),
+            None => headers.remove(TIMEOUT),
+        };
         Ok(headers)
     }
 
@@ -79,7 +85,7 @@ impl Access {
             let signature = signature::grpc(secret, time.as_bytes());
             format!("MQv2-HMAC-SHA1 Credential={name}, SignedHeaders=x-mq-date-time, Signature={signature}")
         });
-        let mut headers = HeaderMap::with_capacity(12);
+        let mut headers = HeaderMap::with_capacity(16);
         for (name, value) in [
             ("content-type", "application/grpc"),
             ("te", "trailers"),
@@ -94,6 +100,8 @@ impl Access {
                 headers.insert(name, header_value(value)?);
             }
         }
+        // Each call fills these in, so that its copy need not grow.
+        headers.extend([CLIENT_ID, TIMEOUT].map(|name| (name, HeaderValue::from_static(""))));
         Ok(headers)
     }
 }

@@ -10,7 +10,7 @@ use http::{HeaderMap, Method, Request, StatusCode, Uri};
 use percent_encoding::percent_decode;
 use prost::Message;
 use tokio::{
-    io::{BufWriter, copy, duplex, join},
+    io::{BufReader, copy_buf, duplex, join},
     sync::Mutex,
     time::timeout,
 };
@@ -96,10 +96,9 @@ impl Connection {
     /// `h2` flushes after each request's body. So it writes to a pipe in memory, and all that has
     /// gathered there goes to the socket at once.
     async fn dial(&self) -> Result<SendRequest<Bytes>, Fault> {
-        let (reader, writer) =
+        let (reader, mut writer) =
             self.dialler.dial().await.map_err(|error| Fault::unsent(error.message()))?;
-        let ((pipe, mut gathered), mut settings) =
-            (duplex(GATHERED_BYTES), h2::client::Builder::new());
+        let ((pipe, gathered), mut settings) = (duplex(GATHERED_BYTES), h2::client::Builder::new());
         settings.initial_max_send_streams(FIRST_CALLS);
         settings.initial_window_size(WINDOW_BYTES / 4).initial_connection_window_size(WINDOW_BYTES);
         let (sender, connection) = settings
@@ -107,13 +106,13 @@ impl Connection {
             .handshake(join(reader, pipe))
             .await
             .map_err(Fault::unsent)?;
-        let mut writer = BufWriter::with_capacity(GATHERED_BYTES, writer);
+        let mut gathered = BufReader::with_capacity(GATHERED_BYTES, gathered);
         // Its calls report whatever ends it.
         tokio::spawn(async move {
             tokio::select! {
                 biased;
                 _ = connection => {}
-                _ = copy(&mut gathered, &mut writer) => {}
+                _ = copy_buf(&mut gathered, &mut writer) => {}
             }
         });
         Ok(sender)

@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use http::{HeaderMap, HeaderName};
+use http::HeaderMap;
 use prost::Message;
 use tokio::{
     sync::watch,
@@ -148,13 +148,7 @@ impl Caller {
     }
 
     fn headers(&self, limit: Option<Duration>) -> Result<HeaderMap, Fault> {
-        let mut headers = self.proxy.access.headers(&self.client).map_err(Fault::unsent)?;
-        if let Some(limit) = limit {
-            let millis =
-                format!("{}m", limit.as_millis().max(1)).try_into().map_err(Fault::unsent)?;
-            headers.insert(const { HeaderName::from_static("grpc-timeout") }, millis);
-        }
-        Ok(headers)
+        self.proxy.access.headers(&self.client, limit).map_err(Fault::unsent)
     }
 }
 

@@ -14,14 +14,13 @@ use std::{
 };
 
 use futures_util::{FutureExt, StreamExt, future::join_all, stream};
-use prost::Message;
 use siphasher::sip::SipHasher24;
 use tokio::time::Instant;
 use yizhan_core::{
     Batch, Envelope, Error, ErrorKind, MessageId, Result, Timestamp, TopicName,
     operation::{Manner, Reply, Sending},
 };
-use yizhan_wire::grpc::{Parcel, RecallMessage, Recalled, SendMessage, Sent};
+use yizhan_wire::grpc::{Parcel, RecallMessage, Recalled, SendOne, Sent};
 
 use super::{Cluster, Work, content, only, proxy::Caller, routes::Route};
 use crate::backend::piecemeal::{self, Lane, Share, persist, wait_for};
@@ -41,7 +40,7 @@ pub(super) struct Timers {
 /// A message that has its place in its lane.
 struct Entered {
     id: MessageId,
-    parcel: Parcel,
+    parcel: Box<Parcel>,
     /// Which of the route's proxies to try first. One that has no lane can go through any.
     queue: usize,
     lane: Option<Lane>,
@@ -101,7 +100,7 @@ impl Cluster {
     ) -> Result<Entered> {
         let half =
             if let Manner::Prepare(check_back) = &sending.manner { Some(check_back) } else { None };
-        let parcel = content::outgoing(message, route, &sending.sender, half)?;
+        let parcel = Box::new(content::outgoing(message, route, &sending.sender, half)?);
         if route.writable.is_empty() {
             let message = format!(
                 "no broker of the RocketMQ cluster takes sends to {}; check them",
@@ -140,8 +139,7 @@ impl Cluster {
             head.and_then(|own| own.due.clone()),
             head.is_some_and(|own| own.first_check.is_some()),
         );
-        let request = SendMessage { messages: vec![parcel.encode_to_vec().into()] };
-        drop(parcel);
+        let request = SendOne { parcel: Some(parcel) };
         let attempt = || {
             let proxy = route.writable[queue % route.writable.len()].clone();
             queue += usize::from(sending.is_none());

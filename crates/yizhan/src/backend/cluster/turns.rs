@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use tokio::sync::Semaphore;
 
 /// More would only wait in the proxy, whose own time-out on a broker then causes repeats.
-const CALLS_AT_ONCE: usize = 640;
+const CALLS_AT_ONCE: usize = 256;
 /// Turns come free this many at a time, so that the calls which wait for them leave in one write.
-const TOGETHER: usize = 128;
+const TOGETHER: usize = 64;
 
 pub(super) struct Turns {
     free: Semaphore,
