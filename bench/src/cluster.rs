@@ -43,7 +43,7 @@ pub fn print(
         let measured = match client {
             Client::Sdk => {
                 let mut command = bench(yizhan, dir, workload, plan);
-                json_of(command.env("YIZHAN_URL", &url).args(["--topic", &target.topic]))?
+                json_of(command.args(["--url", &url, "--topic", &target.topic]))?
             }
             Client::Push => java.measure(&target, workload, plan)?,
             Client::Simple => {

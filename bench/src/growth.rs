@@ -9,10 +9,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use yizhan_workloads::Measurement;
+use yizhan_workloads::{Measurement, Plan, Workload};
 
 use crate::{
-    ours::{client, output_of, serve},
+    PLAN,
+    ours::{bench, client, json_of, output_of, serve, url},
     process::Process,
 };
 
@@ -104,11 +105,9 @@ fn measure(yizhan: &Path, dir: &Path, server: &Process) -> Result<Rates> {
     let most = format!("--max={DRAINED}");
     let drained =
         time(client(yizhan, server, &["consume", "backlog", "--group=g", "--idle=5s", &most]))?;
-    let bytes = format!("--body-bytes={BODY_BYTES}");
-    let mut bench =
-        client(yizhan, server, &["bench", "--json", "--workload=send-1024", &bytes, "--dir"]);
-    let output = bench.arg(dir).stderr(Stdio::null()).output()?;
-    let send = serde_json::from_slice::<Measurement>(&output.stdout)?.rate;
+    let mut command =
+        bench(yizhan, dir, Workload::Send(1024), Plan { body_bytes: BODY_BYTES, ..PLAN });
+    let send = json_of::<Measurement>(command.args(["--url", &url(server)]))?.rate;
     Ok(Rates { send, drain: DRAINED as f64 / drained.as_secs_f64() })
 }
 

@@ -11,10 +11,12 @@ use std::{
 };
 
 use anyhow::Result;
+use memmap2::{Advice, MmapMut};
 use rustix::fs::OFlags;
 use yizhan_workloads::Plan;
 
 const SECTOR: usize = 4096;
+const HUGE_PAGE: usize = 2 << 20;
 const BUFFER_BYTES: usize = 4 << 20;
 const LOG_BYTES: u64 = 256 << 20;
 const REPLY_BYTES: usize = 16;
@@ -24,14 +26,18 @@ const STREAM_WRITE_BYTES: usize = 256 << 10;
 pub struct BareLog {
     file: File,
     position: u64,
-    memory: Vec<u8>,
+    /// In huge pages, as the engine's is.
+    memory: MmapMut,
 }
 
 impl BareLog {
     pub fn new(dir: &Path) -> Result<Self> {
         let (name, flags) = (tempfile::NamedTempFile::new_in(dir)?, OFlags::DIRECT | OFlags::DSYNC);
         let file = File::options().write(true).custom_flags(flags.bits() as i32).open(&name)?;
-        let mut log = Self { file, position: 0, memory: noise(BUFFER_BYTES + SECTOR) };
+        let mut memory = MmapMut::map_anon(BUFFER_BYTES + HUGE_PAGE)?;
+        memory.advise(Advice::HugePage)?;
+        fastrand::fill(&mut memory);
+        let mut log = Self { file, position: 0, memory };
         log.append(LOG_BYTES as usize)?;
         Ok(log)
     }
@@ -86,9 +92,8 @@ impl BareLog {
         &mut self.memory[start..][..BUFFER_BYTES]
     }
 
-    /// Direct writes come from memory that starts on a sector.
     fn start(&self) -> usize {
-        self.memory.as_ptr().align_offset(SECTOR)
+        self.memory.as_ptr().align_offset(HUGE_PAGE)
     }
 }
 

@@ -87,6 +87,8 @@ enum Part {
 fn main() -> Result<()> {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    // The allocator has forbidden them, and the peers would inherit that.
+    rustix::thread::disable_transparent_huge_pages(false)?;
     let arguments = Arguments::parse();
     let Arguments { yizhan, dir, rounds, part } = &arguments;
     match part {

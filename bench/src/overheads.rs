@@ -78,7 +78,7 @@ fn measure(
         _ => format!("yizhan://{address}"),
     };
     let mut command = bench(yizhan, dir, workload, SHORT);
-    command.env("YIZHAN_URL", url).args(["--topic", "t"]);
+    command.args(["--url", &url, "--topic", "t"]);
     let (running, ended) = mpsc::channel::<()>();
     let console = std::thread::spawn(move || {
         // The first look falls within the timed part, so a run this short has more than its share.

@@ -23,7 +23,7 @@ pub fn print(Arguments { yizhan, dir, .. }: &Arguments, minutes: u64) -> Result<
     output_of(&mut client(yizhan, &server, &["topic", "create", "t", "--max-age=30s"]))?;
     let mut command =
         bench(yizhan, dir, LOAD, Plan { duration: Duration::from_mins(minutes), ..PLAN });
-    command.env("YIZHAN_URL", url(&server)).arg("--topic=t");
+    command.args(["--url", &url(&server), "--topic=t"]);
     let load = thread::spawn(move || json_of::<Measurement>(&mut command));
     let mut most_bytes = 0;
     block_on(async {
