@@ -20,8 +20,8 @@ const LEAST_AHEAD: u64 = 3;
 const MOST_AHEAD: u64 = 8;
 /// Fewer messages than this do not show that a backlog is being read.
 const LEAST_RUN: usize = 8;
-/// A block that its reader has yet to pass is kept for this many requests. So more readers than there
-/// is room for do not push each other's blocks out unused: the later ones go without.
+/// A block that has not paid for its read is kept for this many requests, and others go without its
+/// slot. That bounds the waste when there are too many readers, or each wants little of what it passes.
 const PATIENCE_REQUESTS: u64 = 256;
 
 pub(super) struct Ahead {
@@ -41,6 +41,8 @@ struct Slot {
     block: Arc<Block>,
     last_request: u64,
     is_passed: bool,
+    /// How much of it requests would have read by themselves.
+    spared_bytes: u64,
 }
 
 pub(crate) struct Block {
@@ -73,6 +75,8 @@ impl Ahead {
         kept.requests += 1;
         for slot in kept.slots.iter_mut().filter(|slot| nearby.contains(&slot.block.start.0)) {
             (slot.last_request, slot.is_passed) = (kept.requests, slot.block.start < here);
+            let (start, end) = (slot.block.start, slot.block.start + self.block_bytes);
+            slot.spared_bytes += last.end().min(end).0.saturating_sub(first.address.max(start).0);
         }
         let size = (self.block_bytes + self.overlap_bytes) as usize;
         let starts = (1..=count).map(|step| here + step * self.block_bytes);
@@ -100,7 +104,7 @@ impl Kept {
         }
         if self.slots.len() == BLOCKS_KEPT {
             let is_spare = |slot: &Slot| {
-                slot.is_passed
+                (slot.is_passed && slot.spared_bytes >= slot.block.size as u64 / 2)
                     || slot.last_request + PATIENCE_REQUESTS < self.requests
                     || slot.block.bytes.get().is_some_and(Bytes::is_empty)
             };
@@ -114,6 +118,7 @@ impl Kept {
             block: block.clone(),
             last_request: self.requests,
             is_passed: false,
+            spared_bytes: 0,
         });
         Some(block)
     }
@@ -175,6 +180,14 @@ mod tests {
             }
         }
         assert!(blocks > 50 && blocks <= hits / 16 + BLOCKS_KEPT as u64, "{blocks} for {hits}");
+    }
+
+    #[test]
+    fn a_reader_that_skips_most_of_the_log_reads_at_most_twice_what_it_asks_for() {
+        let (ahead, requests) = (ahead(), 10 * PATIENCE_REQUESTS);
+        let plan = |step| ahead.plan(&run(1, step * BLOCK, 1024), SYNCED).len() as u64;
+        let blocks = (0..requests).map(plan).sum::<u64>();
+        assert!(blocks * BLOCK <= requests * (32 << 10), "{blocks}");
     }
 
     #[test]
