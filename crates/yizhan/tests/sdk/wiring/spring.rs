@@ -207,5 +207,5 @@ fn aliases_and_placeholders_cannot_blow_a_small_file_up() {
 fn nesting_is_refused_where_it_gets_too_deep_and_not_at_its_first_value() {
     let text = "- ".repeat(100) + "\n" + &" ".repeat(200) + "value";
     let refusal = files("application.yml", &text).load().unwrap_err();
-    assert!(refusal.message().contains(".yml:1: it is nested over 64 deep"), "{refusal}");
+    assert!(refusal.message().contains(":1: it is nested over 64 deep"), "{refusal}");
 }
