@@ -23,7 +23,7 @@ impl SectorBuffer {
         Self { is_lasting: true, ..Self::default() }
     }
 
-    /// That many bytes, rounded up to whole sectors. They are zeros until they are written.
+    /// That many bytes, rounded up to whole sectors. They are zeros if it has never been written.
     pub fn sectors(&mut self, bytes: usize) -> &mut [u8] {
         let bytes = bytes.next_multiple_of(SECTOR);
         let room = self.huge.as_ref().map_or(LARGE_BYTES, |huge| huge.len() - HUGE_PAGE);

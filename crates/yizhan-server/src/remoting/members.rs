@@ -99,9 +99,11 @@ impl Peer {
         Ok(())
     }
 
-    /// Joins a group, or joins it anew if what the consumer says has changed.
+    /// Joins a group, or joins it anew if it was refused or what the consumer says has changed.
     pub(super) fn announce(&mut self, asked: &Asked, group: GroupName, consumer: Consumer) {
-        if self.memberships.get(&group).is_some_and(|known| known.consumer == consumer) {
+        let joined =
+            self.memberships.get(&group).filter(|own| own.standing.is_some() || own.is_renewing);
+        if joined.is_some_and(|known| known.consumer == consumer) {
             return;
         }
         let (client, build) = (self.name.to_string(), (asked.packet.is_go, asked.packet.version));
@@ -225,8 +227,12 @@ impl Peer {
                 Err(lapsed) if lapsed.kind() == ErrorKind::NotJoined => peer.join(group),
                 Err(refusal) => {
                     tracing::warn!("{} can't join {group}: {}", peer.name, refusal.message());
-                    // So that the next heartbeat joins afresh.
-                    peer.leave(&group);
+                    // The next heartbeat tries again. To leave would cost a broadcast member its place.
+                    if refusal.kind() == ErrorKind::Denied {
+                        peer.leave(&group);
+                    } else if let Some(own) = peer.memberships.get_mut(&group) {
+                        (own.standing, own.is_renewing) = (None, false);
+                    }
                     peer.refused_join = Some(refusal);
                 }
                 Ok(_) => {}
