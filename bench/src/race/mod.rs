@@ -3,7 +3,7 @@
 mod chart;
 mod targets;
 
-use std::{env, fmt::Write, fs};
+use std::{fmt::Write, fs};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -72,11 +72,7 @@ fn measure(arguments: &Arguments, Choice { workloads, systems }: &Choice) -> Res
         rows.extend(entered.map(|&system| Row { workload, system, runs: Vec::new() }));
     }
     let mut field = Field::new(arguments);
-    let rocketmq = [System::RocketmqSync, System::RocketmqAsync, System::RocketmqGrpc];
-    // This also pauses its brokers, if they have been started.
-    if env::var_os("ROCKETMQ_HOME").is_some() || systems.iter().any(|own| rocketmq.contains(own)) {
-        field.prepare_rocketmq(workloads.len() * (arguments.rounds + 1))?;
-    }
+    field.prepare_rocketmq(workloads.len() * (arguments.rounds + 1))?;
     // Round 0 is the warm-up.
     for round in 0..=arguments.rounds {
         for Row { workload, system, runs } in &mut rows {
