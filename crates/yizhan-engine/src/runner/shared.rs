@@ -155,8 +155,7 @@ impl Shared {
 
     /// Has the reader threads go on ahead, if these messages look like a step through a backlog.
     pub fn read_ahead(&self, extents: &[Extent]) {
-        let synced = self.synced.lock().address;
-        for block in self.reader.plan_ahead(extents, synced) {
+        for block in self.reader.plan_ahead(extents, || self.synced.lock().address) {
             let shelf = self.reader.shelf.clone();
             self.readers.run(move |buffer| block.load(&shelf, buffer));
         }

@@ -132,8 +132,9 @@ impl Block {
 
     /// Reads it, or waits for the thread that does. What fails here is reported by the read of a message itself.
     pub fn load(&self, shelf: &Shelf, buffer: &mut SectorBuffer) {
-        let sectors = buffer.sectors(self.size);
-        self.bytes.get_or_init(|| shelf.segment_bytes(self.start, sectors).unwrap_or_default());
+        self.bytes.get_or_init(|| {
+            shelf.segment_bytes(self.start, buffer.sectors(self.size)).unwrap_or_default()
+        });
     }
 }
 

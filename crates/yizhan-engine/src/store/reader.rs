@@ -90,9 +90,15 @@ impl Reader {
     }
 
     /// The blocks to load, if these messages look like a step through a backlog.
-    pub fn plan_ahead(&self, extents: &[Extent], synced: Address) -> Vec<Arc<Block>> {
+    pub fn plan_ahead(
+        &self,
+        extents: &[Extent],
+        synced: impl FnOnce() -> Address,
+    ) -> Vec<Arc<Block>> {
         match extents.last() {
-            Some(last) if self.frame_at(last.address).is_none() => self.ahead.plan(extents, synced),
+            Some(last) if self.frame_at(last.address).is_none() => {
+                self.ahead.plan(extents, synced())
+            }
             _ => Vec::new(),
         }
     }
