@@ -1,9 +1,8 @@
 //! `yizhan bridge`, beside what its source can drain and its target can take.
 
 use std::{
-    fs::File,
     io::{Seek, Write},
-    process::{Command, Stdio},
+    process::Command,
     time::{Duration, Instant},
 };
 
@@ -12,14 +11,13 @@ use yizhan_workloads::{Plan, Workload};
 
 use crate::{
     Arguments, PLAN,
+    figures::medians,
     java::Java,
-    median,
     ours::{client, lines, over_tcp, serve, url},
-    peers::rocketmq::Broker,
-    process::Process,
+    peers::rocketmq::{Broker, NAME_SERVER},
+    process::{Process, time},
 };
 
-const ROCKETMQ: &str = "rocketmq4://127.0.0.1:9876";
 const ON_ROCKETMQ: Plan = Plan { backlog: 200_000, ..PLAN };
 const WARM_UP: Plan = Plan { duration: Duration::from_secs(15), ..PLAN };
 const ROUTES: [&str; 3] = ["Yizhan to Yizhan", "Yizhan to RocketMQ", "RocketMQ to Yizhan"];
@@ -27,11 +25,12 @@ const ROUTES: [&str; 3] = ["Yizhan to Yizhan", "Yizhan to RocketMQ", "RocketMQ t
 pub fn print(arguments: &Arguments) -> Result<()> {
     let Arguments { yizhan, dir, rounds, .. } = arguments;
     let mut apache = Broker::prepare("broker-a", "DefaultCluster", 1 + 3 * rounds)?;
+    let rocketmq = format!("rocketmq4://{NAME_SERVER}");
     let mut java = Java::start(dir, "java-5")?;
     java.measure(&apache.classic()?, Workload::Send(1024), WARM_UP)?;
 
     // For each route: the source's drain, the target's send, and the bridge.
-    let mut figures: [[Vec<f64>; 3]; 3] = Default::default();
+    let mut figures: [Vec<[f64; 3]>; 3] = Default::default();
     for round in 1..=*rounds {
         let ours = |workload| over_tcp(yizhan, dir, workload, PLAN).map(|own| own.rate);
         let (drain, send) = (ours("drain")?, ours("send-1024")?);
@@ -41,22 +40,18 @@ pub fn print(arguments: &Arguments) -> Result<()> {
         let carry = |from: &str, to: &str, plan| carry(arguments, (from, to), &name, plan);
         let between =
             carry(&url(&filled(arguments, &name, PLAN)?), &url(&serve(yizhan, dir)?), PLAN)?;
-        let outward = carry(&url(&filled(arguments, &name, ON_ROCKETMQ)?), ROCKETMQ, ON_ROCKETMQ)?;
-        let inward = carry(ROCKETMQ, &url(&serve(yizhan, dir)?), ON_ROCKETMQ)?;
+        let outward = carry(&url(&filled(arguments, &name, ON_ROCKETMQ)?), &rocketmq, ON_ROCKETMQ)?;
+        let inward = carry(&rocketmq, &url(&serve(yizhan, dir)?), ON_ROCKETMQ)?;
         let found =
             [[drain, send, between], [drain, apache_send, outward], [apache_drain, send, inward]];
         eprintln!("round {round}: {found:.0?}");
-        figures
-            .as_flattened_mut()
-            .iter_mut()
-            .zip(found.as_flattened())
-            .for_each(|(series, rate)| series.push(*rate));
+        figures.iter_mut().zip(found).for_each(|(route, rates)| route.push(rates));
     }
     println!(
         "| Route | Source's drain | Target's send | Bridge | Share of the slower |\n|---|--:|--:|--:|--:|"
     );
-    for (route, series) in ROUTES.into_iter().zip(figures) {
-        let [drain, send, bridge] = series.map(|own| median(own).unwrap_or_default());
+    for (route, rounds) in ROUTES.into_iter().zip(figures) {
+        let [drain, send, bridge] = medians(&rounds);
         println!(
             "| {route} | {drain:.0} | {send:.0} | {bridge:.0} | {:.0}% |",
             100.0 * bridge / drain.min(send)
@@ -66,11 +61,10 @@ pub fn print(arguments: &Arguments) -> Result<()> {
 }
 
 fn filled(Arguments { yizhan, dir, .. }: &Arguments, topic: &str, plan: Plan) -> Result<Process> {
-    let (server, mut input): (_, File) = (serve(yizhan, dir)?, tempfile::tempfile_in(dir)?);
+    let (server, mut input) = (serve(yizhan, dir)?, tempfile::tempfile_in(dir)?);
     input.write_all(&lines(plan.body_bytes, plan.backlog))?;
     input.rewind()?;
-    let mut send = client(yizhan, &server, &["send", topic, "--lines"]);
-    ensure!(send.stdin(input).stdout(Stdio::null()).status()?.success());
+    time(client(yizhan, &server, &["send", topic, "--lines"]).stdin(input))?;
     Ok(server)
 }
 
@@ -84,10 +78,10 @@ fn carry(
     let (mut bridge, start) = (Command::new(yizhan), Instant::now());
     let output =
         bridge.args(["bridge", "--once", "--from", from, "--to", to, "--topic", topic]).output()?;
-    let (time, said) = (start.elapsed(), String::from_utf8_lossy(&output.stderr));
+    let (elapsed, said) = (start.elapsed(), String::from_utf8_lossy(&output.stderr));
     ensure!(
         output.status.success() && said.contains(&format!("carried {} messages", plan.backlog)),
         "{said}"
     );
-    Ok(plan.backlog as f64 / time.as_secs_f64())
+    Ok(plan.backlog as f64 / elapsed.as_secs_f64())
 }

@@ -1,8 +1,7 @@
-//! Every system that is measured, and how a workload is run on each.
+//! How a workload is run on each system.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
-    fmt,
     time::Duration,
 };
 
@@ -11,39 +10,14 @@ use serde::Serialize;
 use yizhan_workloads::{Measurement, Plan, Workload};
 
 use crate::{
-    Arguments, block_on, http,
+    Arguments, block_on, commands, http,
     java::{Java, Target},
     limits::{self, BareLog},
     ours,
     peers::{kafka, nats, rabbitmq::RabbitMq, redis, rocketmq::Broker},
     process::{Process, memory_mib},
+    system::System,
 };
-
-/// A broker, with the client that drives it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum System {
-    Sdk,
-    BatchConsumer,
-    Embedded,
-    Commands,
-    Http,
-    Java,
-    Grpc,
-    RocketmqSync,
-    RocketmqAsync,
-    RocketmqGrpc,
-    Rabbitmq,
-    NatsSync,
-    Nats,
-    Redis,
-    RedisOwnTool,
-    KafkaSync,
-    Kafka,
-    BareBroker,
-    BareLog,
-    Loopback,
-}
 
 /// One run: its rate, and the rest if the tool that made it measures that.
 #[derive(Clone, Serialize)]
@@ -52,8 +26,9 @@ pub struct Run {
     pub details: Option<Measurement>,
 }
 
-/// What lasts from run to run, each started when it is first needed. Those on a virtual machine stay up, so
-/// that they are warm. Every other run has a fresh server.
+/// What lasts from run to run, each started when it is first needed. Programs on a virtual machine stay
+/// up, so that they are warm, and so does the Yizhan that the Java clients use. Every other run has a
+/// fresh server.
 pub struct Field<'a> {
     arguments: &'a Arguments,
     runs: usize,
@@ -64,84 +39,6 @@ pub struct Field<'a> {
     kafka: Option<Process>,
     ours: Option<Process>,
     log: Option<BareLog>,
-}
-
-impl System {
-    pub fn is_ours(self) -> bool {
-        use System::*;
-        matches!(self, Sdk | BatchConsumer | Embedded | Commands | Http | Java | Grpc)
-    }
-
-    pub fn is_limit(self) -> bool {
-        matches!(self, Self::BareBroker | Self::BareLog | Self::Loopback)
-    }
-
-    pub fn runs(self, workload: Workload) -> bool {
-        use {System::*, Workload::*};
-        match self {
-            Sdk | Embedded | Java | RocketmqSync | RocketmqAsync => true,
-            Rabbitmq | NatsSync | Nats | Redis => workload != Batches,
-            Grpc | RocketmqGrpc | Commands | KafkaSync | Kafka => {
-                matches!(workload, Send(1024) | Drain)
-            }
-            BareBroker | BareLog => matches!(workload, Send(_)),
-            BatchConsumer | Loopback => workload == Drain,
-            RedisOwnTool => workload == Send(1024),
-            Http => workload == Send(64),
-        }
-    }
-
-    /// A JVM needs a while to compile its code, and Redis's set-up is chosen meanwhile. The others are
-    /// as fast at once.
-    pub fn warm_up(self, workload: Workload, plan: Plan) -> Option<Plan> {
-        use System::*;
-        let seconds = match (self, workload) {
-            (RocketmqSync | RocketmqAsync, Workload::Send(1024)) => 25,
-            (RocketmqGrpc, _) => 15,
-            (RocketmqSync | RocketmqAsync | KafkaSync | Kafka | Grpc, _) => 5,
-            (Java | Rabbitmq | Redis, _) => 1,
-            _ => return None,
-        };
-        Some(Plan { duration: Duration::from_secs(seconds), ..plan })
-    }
-
-    /// Slow systems drain less, so that a round takes minutes.
-    fn fit(self, plan: Plan) -> Plan {
-        let divisor = match self {
-            Self::NatsSync => 100,
-            Self::Grpc | Self::RocketmqGrpc => 25,
-            Self::Rabbitmq => 5,
-            _ => 1,
-        };
-        Plan { backlog: plan.backlog.div_ceil(divisor), ..plan }
-    }
-}
-
-impl fmt::Display for System {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Sdk => "Yizhan, SDK",
-            Self::BatchConsumer => "Yizhan, batch consumer",
-            Self::Embedded => "Yizhan, embedded",
-            Self::Commands => "Yizhan, command line",
-            Self::Http => "Yizhan, HTTP",
-            Self::Java => "Yizhan, Java client",
-            Self::Grpc => "Yizhan, gRPC client",
-            Self::RocketmqSync => "RocketMQ",
-            Self::RocketmqAsync => "RocketMQ, no sync",
-            Self::RocketmqGrpc => "RocketMQ, gRPC client",
-            Self::Rabbitmq => "RabbitMQ",
-            Self::NatsSync => "NATS",
-            Self::Nats => "NATS, no sync",
-            Self::Redis => "Redis",
-            Self::RedisOwnTool => "Redis, redis-benchmark",
-            Self::KafkaSync => "Kafka",
-            Self::Kafka => "Kafka, no sync",
-            Self::BareBroker => "bare broker",
-            Self::BareLog => "bare log",
-            Self::Loopback => "bare loopback",
-        })
-    }
 }
 
 impl<'a> Field<'a> {
@@ -157,9 +54,8 @@ impl<'a> Field<'a> {
         rustix::fs::sync();
         self.runs += 1;
         let rate = match system {
-            System::Commands if window == 0 => ours::commands(yizhan, dir, plan)?.consume,
-            System::Commands => ours::commands(yizhan, dir, plan)?.send,
-            System::Http => block_on(http::send(&ours::serve(yizhan, dir)?, window, 1, plan))?.0,
+            System::Commands => commands::measure(yizhan, dir, workload, plan)?,
+            System::Http => block_on(http::send(&ours::serve(yizhan, dir)?, window, 1, plan))?.rate,
             System::RedisOwnTool => redis::own_benchmark(dir, plan)?,
             System::BareBroker => {
                 started(&mut self.log, || BareLog::new(dir))?.serve(window, plan)?
@@ -177,7 +73,7 @@ impl<'a> Field<'a> {
     fn measure(&mut self, system: System, workload: Workload, plan: Plan) -> Result<Measurement> {
         let (Arguments { yizhan, dir, .. }, topic) = (self.arguments, format!("t{}", self.runs));
         let at = |server: &Process, scheme, option| {
-            let (server, pid) = (format!("{scheme}127.0.0.1:{}", server.port), server.child.id());
+            let (server, pid) = (format!("{scheme}{}", server.address()), server.pid());
             Target { server, pid, topic: topic.clone(), option }
         };
         match system {

@@ -3,16 +3,18 @@
 use std::{
     io::{BufRead, BufReader, Write},
     path::Path,
-    process::{Child, ChildStdout, Command, Stdio},
+    process::{ChildStdout, Command, Stdio},
 };
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 use yizhan_workloads::{Measurement, Meter, Plan, Workload};
 
+use crate::process::Running;
+
 /// One JVM for all its runs, so that they are on compiled code.
 pub struct Java {
-    child: Child,
+    child: Running,
     output: BufReader<ChildStdout>,
     _logs: TempDir,
 }
@@ -39,9 +41,10 @@ impl Java {
         let (mut java, logs) = (command(dir, profile), tempfile::tempdir_in(dir)?);
         java.arg(format!("-Duser.home={}", logs.path().display()));
         java.args(["-XX:+UseParallelGC", "-Xms1g", "interop.Bench"]);
-        let mut child =
-            java.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-        let output = BufReader::new(child.stdout.take().context("it has no output")?);
+        let mut child = Running(
+            java.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?,
+        );
+        let output = BufReader::new(child.0.stdout.take().context("it has no output")?);
         Ok(Self { child, output, _logs: logs })
     }
 
@@ -54,11 +57,11 @@ impl Java {
         let Target { server, pid, topic, option } = target;
         let (Plan { body_bytes, backlog, .. }, millis) = (plan, plan.duration.as_millis());
         writeln!(
-            self.child.stdin.as_mut().context("it has no input")?,
+            self.child.0.stdin.as_mut().context("it has no input")?,
             "{workload} server={server}&topic={topic}&{option}=&bytes={body_bytes}&millis={millis}&backlog={backlog}"
         )?;
         let [] = self.hear("start", [])?;
-        let meter = Meter::start(self.child.id(), Some(*pid));
+        let meter = Meter::start(self.child.0.id(), Some(*pid));
         let [messages] = self.hear("stop", ["messages"])?;
         let used = meter.stop(messages)?;
         Ok(workload.measured(messages, used, self.hear("ok", ["p50", "p99", "p999", "max"])?))
@@ -75,12 +78,5 @@ impl Java {
             *figure = pairs.find(|(own, _)| *own == name).context(line.clone())?.1.parse()?;
         }
         Ok(figures)
-    }
-}
-
-impl Drop for Java {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
     }
 }

@@ -10,7 +10,7 @@ use std::{
     time::Instant,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use memmap2::{Advice, MmapMut};
 use rustix::fs::OFlags;
 use yizhan_workloads::Plan;
@@ -68,6 +68,7 @@ impl BareLog {
                 let room = window - (sent - replied_bytes / REPLY_BYTES);
                 client.write_all(&bodies[..room * plan.body_bytes])?;
                 let read = client.read(&mut replies)?;
+                ensure!(read > 0, "the bare broker has failed");
                 (sent, replied_bytes) = (sent + room, replied_bytes + read);
                 Ok(read as f64 / REPLY_BYTES as f64)
             })

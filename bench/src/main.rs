@@ -2,7 +2,9 @@
 
 mod bridge;
 mod cluster;
+mod commands;
 mod field;
+mod figures;
 mod growth;
 mod http;
 mod java;
@@ -14,14 +16,17 @@ mod peers;
 mod process;
 mod race;
 mod steady;
+mod system;
 mod width;
 
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{Parser, Subcommand, builder::RangedU64ValueParser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use yizhan_workloads::{Plan, Workload};
+
+use crate::figures::median;
 
 /// The peers' clients get the allocator that ours has in `yizhan bench`.
 #[global_allocator]
@@ -39,6 +44,7 @@ struct Arguments {
     dir: PathBuf,
     /// Each figure is the median of this many runs, taken in turn with the others
     #[arg(long, global = true, default_value_t = 3)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     rounds: usize,
     #[command(subcommand)]
     part: Part,
@@ -87,16 +93,15 @@ enum Part {
 fn main() -> Result<()> {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
-    // The allocator has forbidden them, and the peers would inherit that.
+    // The allocator has forbidden huge pages, and the peers would inherit that.
     rustix::thread::disable_transparent_huge_pages(false)?;
     let arguments = Arguments::parse();
-    let Arguments { yizhan, dir, rounds, part } = &arguments;
-    match part {
+    match &arguments.part {
         Part::Peers(choice) => race::print(&arguments, choice),
         Part::Width { parts } => width::print(&arguments, parts),
         Part::Steady { minutes } => steady::print(&arguments, *minutes),
-        Part::Growth { messages } => growth::print(yizhan, dir, messages, *rounds),
-        Part::Outbox { backlogs } => outbox::print(yizhan, dir, backlogs, *rounds),
+        Part::Growth { messages } => growth::print(&arguments, messages),
+        Part::Outbox { backlogs } => block_on(outbox::print(&arguments, backlogs)),
         Part::Cluster { workloads } => cluster::print(&arguments, workloads),
         Part::Bridge => bridge::print(&arguments),
         Part::Http => http::print(&arguments),
@@ -108,9 +113,4 @@ fn main() -> Result<()> {
 /// Each client has one thread, which leaves the other core to the server.
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
-}
-
-fn median(mut series: Vec<f64>) -> Option<f64> {
-    series.sort_by(f64::total_cmp);
-    series.get(series.len() / 2).copied()
 }

@@ -1,25 +1,18 @@
-//! Running the `yizhan` binary: its server, its own benchmark, and whole commands from a file to a pipe.
+//! Running the `yizhan` binary: its server, its commands and its own benchmark.
 
 use std::{
     fmt::Display,
-    fs::{self, File},
-    io::Read,
+    fs, io,
     path::Path,
-    process::{Command, Stdio},
+    process::Command,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use serde::de::DeserializeOwned;
 use yizhan_workloads::{Measurement, Plan};
 
-use crate::process::Process;
-
-/// Messages a second.
-pub struct Rates {
-    pub send: f64,
-    pub consume: f64,
-}
+use crate::process::{Process, output_of};
 
 pub fn serve(yizhan: &Path, dir: &Path) -> Result<Process> {
     Process::start(dir, |port, data| {
@@ -36,7 +29,7 @@ pub fn client(yizhan: &Path, server: &Process, arguments: &[&str]) -> Command {
 }
 
 pub fn url(server: &Process) -> String {
-    format!("yizhan://127.0.0.1:{}", server.port)
+    format!("yizhan://{}", server.address())
 }
 
 /// `yizhan bench`, which starts a server of its own unless it is given a URL.
@@ -62,12 +55,6 @@ pub fn json_of<T: DeserializeOwned>(command: &mut Command) -> Result<T> {
     Ok(serde_json::from_slice(&output_of(command)?)?)
 }
 
-pub fn output_of(command: &mut Command) -> Result<Vec<u8>> {
-    let output = command.output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    Ok(output.stdout)
-}
-
 /// The time from starting a server on an empty directory until `yizhan send` has ended, and the
 /// server's resident size once it has been idle for two seconds.
 pub fn start_up(yizhan: &Path, dir: &Path) -> Result<(Duration, f64)> {
@@ -79,33 +66,13 @@ pub fn start_up(yizhan: &Path, dir: &Path) -> Result<(Duration, f64)> {
     Ok((first_message, server.memory_mib("VmRSS")?))
 }
 
-pub fn commands(yizhan: &Path, dir: &Path, plan: Plan) -> Result<Rates> {
-    let server = serve(yizhan, dir)?;
-    let text = lines(plan.body_bytes, plan.backlog);
-    let input = server.data.path().join("input.txt");
-    fs::write(&input, &text)?;
-    File::open(&input)?.sync_all()?;
-    let client = |arguments: &[&str]| client(yizhan, &server, arguments);
-
-    let start = Instant::now();
-    let mut send = client(&["send", "t", "--lines"]);
-    ensure!(send.stdin(File::open(&input)?).stdout(Stdio::null()).status()?.success());
-    let send = plan.backlog as f64 / start.elapsed().as_secs_f64();
-
-    let start = Instant::now();
-    let mut consume = client(&["consume", "t", "--group=g", "--idle=10s"]);
-    let mut consumer =
-        consume.arg(format!("--max={}", plan.backlog)).stdout(Stdio::piped()).spawn()?;
-    let mut output = consumer.stdout.take().context("the consumer has no output")?;
-    let (mut block, mut expected) = (vec![0; 1 << 20], &text[..]);
-    while let read @ 1.. = output.read(&mut block)? {
-        expected = expected.strip_prefix(&block[..read]).context("the output is not the input")?;
-    }
-    ensure!(consumer.wait()?.success() && expected.is_empty(), "not every line came out");
-    Ok(Rates { send, consume: plan.backlog as f64 / start.elapsed().as_secs_f64() })
+/// The size of a data directory or a backup. A file that is removed meanwhile counts for nothing.
+pub fn disk_bytes(directory: &Path) -> io::Result<u64> {
+    let size = |file: io::Result<fs::DirEntry>| Ok(file?.metadata().map_or(0, |file| file.len()));
+    fs::read_dir(directory)?.map(size).sum()
 }
 
-/// Lines of random letters.
+/// Lines of random printable characters, each with so many before its newline.
 pub fn lines(bytes: usize, count: u64) -> Vec<u8> {
     let mut text = vec![0; (bytes + 1) * count as usize];
     fastrand::Rng::with_seed(1).fill(&mut text);

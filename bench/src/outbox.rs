@@ -2,11 +2,11 @@
 
 use std::{
     path::Path,
-    process::{Child, Stdio},
+    process::Stdio,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 use sqlx::{PgPool, Postgres, Row, postgres::PgPoolOptions};
 use tokio::time::sleep;
@@ -14,9 +14,10 @@ use yizhan::{Client, Message, database::Outbox};
 use yizhan_databases::{Database, Kind};
 
 use crate::{
-    PLAN, median,
-    ours::{client, lines, serve},
-    process::Process,
+    Arguments, PLAN,
+    figures::medians,
+    ours::{client, lines, serve, url},
+    process::{Process, Running},
 };
 
 /// The bare loop takes whichever of these is faster.
@@ -29,7 +30,7 @@ const PATIENCE: Duration = Duration::from_secs(600);
 /// An empty outbox and an empty broker.
 struct Rig<'a> {
     yizhan: &'a Path,
-    relay: Option<Child>,
+    relay: Option<Running>,
     pool: PgPool,
     outbox: Outbox<Postgres>,
     mq: Client,
@@ -37,22 +38,24 @@ struct Rig<'a> {
     database: Database,
 }
 
-#[tokio::main(flavor = "current_thread")]
-pub async fn print(yizhan: &Path, dir: &Path, backlogs: &[u64], rounds: usize) -> Result<()> {
+pub async fn print(
+    Arguments { yizhan, dir, rounds, .. }: &Arguments,
+    backlogs: &[u64],
+) -> Result<()> {
     let rig = async || Rig::new(yizhan, dir).await;
     println!(
         "| Backlog | Order keys | Bare loop, rows/s | Relay, rows/s | Share |\n|--:|--:|--:|--:|--:|"
     );
     for (&rows, keys) in backlogs.iter().flat_map(|rows| [(rows, 0), (rows, 1000)]) {
-        let mut rates: [Vec<f64>; 3] = Default::default();
-        for round in 1..=rounds {
+        let mut rates = Vec::new();
+        for round in 1..=*rounds {
             eprintln!("a backlog of {rows} with {keys} keys, round {round}");
-            for (series, page) in rates.iter_mut().zip(BARE_PAGES) {
-                series.push(rig().await?.fill(rows, keys).await?.clear_bare(rows, page).await?);
-            }
-            rates[2].push(rig().await?.fill(rows, keys).await?.clear(rows).await?);
+            let filled = async || rig().await?.fill(rows, keys).await;
+            let small = filled().await?.clear_bare(rows, BARE_PAGES[0]).await?;
+            let large = filled().await?.clear_bare(rows, BARE_PAGES[1]).await?;
+            rates.push([small, large, filled().await?.clear(rows).await?]);
         }
-        let [small, large, relay] = rates.map(|series| median(series).unwrap_or_default());
+        let [small, large, relay] = medians(&rates);
         let bare = small.max(large);
         println!("| {rows} | {keys} | {bare:.0} | {relay:.0} | {:.0}% |", 100.0 * relay / bare);
     }
@@ -61,17 +64,17 @@ pub async fn print(yizhan: &Path, dir: &Path, backlogs: &[u64], rounds: usize) -
         "\n| Writers | Commits/s with no relay | With one | All sent, ms after the last commit |\n|--:|--:|--:|--:|"
     );
     for writers in WRITERS {
-        let mut figures: [Vec<f64>; 3] = Default::default();
-        for _ in 0..rounds {
-            figures[0].push(rig().await?.write(writers).await? as f64 / WRITING.as_secs_f64());
+        let (mut figures, rate) =
+            (Vec::new(), |commits: u64| commits as f64 / WRITING.as_secs_f64());
+        for _ in 0..*rounds {
+            let alone = rig().await?.write(writers).await?;
             let mut rig = rig().await?;
             rig.start_relay()?;
-            let (commits, last) = (rig.write(writers).await?, Instant::now());
-            rig.await_stored(commits).await?;
-            figures[1].push(commits as f64 / WRITING.as_secs_f64());
-            figures[2].push(last.elapsed().as_secs_f64() * 1e3);
+            let (relayed, last) = (rig.write(writers).await?, Instant::now());
+            rig.await_stored(relayed).await?;
+            figures.push([rate(alone), rate(relayed), last.elapsed().as_secs_f64() * 1e3]);
         }
-        let [alone, relayed, lag] = figures.map(|series| median(series).unwrap_or_default());
+        let [alone, relayed, lag] = medians(&figures);
         println!("| {writers} | {alone:.0} | {relayed:.0} | {lag:.0} |");
     }
 
@@ -86,10 +89,7 @@ impl<'a> Rig<'a> {
     async fn new(yizhan: &'a Path, dir: &Path) -> Result<Self> {
         let (database, broker) = (Database::start(Kind::Postgres, dir)?, serve(yizhan, dir)?);
         let pool = PgPoolOptions::new().max_connections(64).connect(&database.url()).await?;
-        let (outbox, mq) = (
-            Outbox::new(pool.clone()),
-            Client::connect(&format!("yizhan://127.0.0.1:{}", broker.port)).await?,
-        );
+        let (outbox, mq) = (Outbox::new(pool.clone()), Client::connect(url(&broker)).await?);
         outbox.install().await?;
         mq.admin().set_topic("t", Default::default()).await?;
         Ok(Self { yizhan, relay: None, pool, outbox, mq, broker, database })
@@ -108,7 +108,7 @@ impl<'a> Rig<'a> {
     fn start_relay(&mut self) -> Result<()> {
         let mut relay =
             client(self.yizhan, &self.broker, &["relay", "--database", &self.database.url()]);
-        self.relay = Some(relay.stderr(Stdio::null()).spawn()?);
+        self.relay = Some(Running(relay.stderr(Stdio::null()).spawn()?));
         Ok(())
     }
 
@@ -182,19 +182,10 @@ impl<'a> Rig<'a> {
         loop {
             let stored = self.mq.admin().topic("t").await?.messages;
             if stored >= messages || start.elapsed() > PATIENCE {
-                return (stored == messages)
-                    .then_some(())
-                    .with_context(|| format!("{stored} of {messages} are stored"));
+                ensure!(stored == messages, "{stored} of {messages} are stored");
+                return Ok(());
             }
             sleep(Duration::from_millis(5)).await;
-        }
-    }
-}
-
-impl Drop for Rig<'_> {
-    fn drop(&mut self) {
-        if let Some(relay) = &mut self.relay {
-            let _ = relay.kill().and_then(|()| relay.wait());
         }
     }
 }

@@ -4,6 +4,7 @@ use std::{
     io::{Read, Write},
     net::TcpStream,
     sync::mpsc,
+    thread,
     time::Duration,
 };
 
@@ -11,14 +12,17 @@ use anyhow::{Context, Result, ensure};
 use yizhan_workloads::{Measurement, Plan, Workload};
 
 use crate::{
-    Arguments, PLAN, median,
-    ours::{bench, client, json_of, output_of, serve},
+    Arguments, PLAN,
+    figures::medians,
+    ours::{bench, client, json_of, serve},
+    process::output_of,
 };
 
 /// Many short runs in turn say more than a few long ones, on a machine whose speed drifts.
 const SHORT: Plan = Plan { duration: Duration::from_secs(1), ..PLAN };
 /// As often as the console's overview asks.
 const CONSOLE_PERIOD: Duration = Duration::from_secs(2);
+const VARIANTS: [Variant; 4] = [Variant::Plain, Variant::Key, Variant::Console, Variant::Tls];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Variant {
@@ -34,22 +38,19 @@ pub fn print(arguments: &Arguments) -> Result<()> {
         "| Workload | Messages/s | With a key | With a console open | With TLS |\n|---|--:|--:|--:|--:|"
     );
     for workload in [Workload::Send(64), Workload::Send(1024), Workload::Drain, Workload::Flow] {
-        let mut series = [Variant::Plain, Variant::Key, Variant::Console, Variant::Tls]
-            .map(|own| (own, Vec::new()));
+        let mut figures = Vec::new();
         for round in 0..arguments.rounds {
+            let mut rates = [0.0; VARIANTS.len()];
             // Each goes first in turn.
-            for place in (0..series.len()).map(|place| (place + round) % 4) {
-                let (variant, rates) = &mut series[place];
-                rates.push(measure(arguments, workload, *variant)?);
+            for place in (0..VARIANTS.len()).map(|place| (place + round) % VARIANTS.len()) {
+                rates[place] = measure(arguments, workload, VARIANTS[place])?;
             }
+            let [plain, others @ ..] = rates;
+            let [key, console, tls] = others.map(|rate| 100.0 * rate / plain);
+            figures.push([plain, key, console, tls]);
         }
-        let plain = series[0].1.clone();
-        let shares = series[1..].iter().map(|(_, rates)| {
-            median(rates.iter().zip(&plain).map(|(own, plain)| own / plain).collect())
-        });
-        let shares =
-            String::from_iter(shares.flatten().map(|share| format!(" {:.0}% |", 100.0 * share)));
-        println!("| {workload} | {:.0} |{shares}", median(plain.clone()).unwrap_or_default());
+        let [plain, key, console, tls] = medians(&figures);
+        println!("| {workload} | {plain:.0} | {key:.0}% | {console:.0}% | {tls:.0}% |");
     }
     Ok(())
 }
@@ -62,7 +63,7 @@ fn measure(
     let server = serve(yizhan, dir)?;
     // By its answer, the certificate has been made too.
     output_of(&mut client(yizhan, &server, &["topic", "list"]))?;
-    let address = format!("127.0.0.1:{}", server.port);
+    let address = server.address();
     let url = match variant {
         Variant::Key => {
             let made: serde_json::Value = json_of(&mut client(
@@ -79,22 +80,27 @@ fn measure(
     };
     let mut command = bench(yizhan, dir, workload, SHORT);
     command.args(["--url", &url, "--topic", "t"]);
-    let (running, ended) = mpsc::channel::<()>();
-    let console = std::thread::spawn(move || {
-        // The first look falls within the timed part, so a run this short has more than its share.
-        let mut pause = SHORT.duration / 2;
-        while variant == Variant::Console
-            && ended.recv_timeout(pause) == Err(mpsc::RecvTimeoutError::Timeout)
-        {
-            let (mut stream, mut reply) = (TcpStream::connect(&address)?, String::new());
-            stream.write_all(b"GET /v1/status HTTP/1.0\r\n\r\n")?;
-            stream.read_to_string(&mut reply)?;
-            ensure!(reply.contains("backlog"), "{reply}");
-            pause = CONSOLE_PERIOD;
-        }
-        Ok(())
-    });
+    let (running, ended) = mpsc::channel();
+    let console = (variant == Variant::Console)
+        .then(|| thread::spawn(move || look_as_the_console_does(&address, &ended)));
     let rate = json_of::<Measurement>(&mut command).map(|own| own.rate);
     drop(running);
-    console.join().ok().context("the console's thread has panicked")?.and(rate)
+    if let Some(console) = console {
+        console.join().ok().context("the console's thread has panicked")??;
+    }
+    rate
+}
+
+/// The first look is early, so a run this short has more than its share. A drain is timed only after
+/// its backlog is sent, so it may have none.
+fn look_as_the_console_does(address: &str, ended: &mpsc::Receiver<()>) -> Result<()> {
+    let mut pause = SHORT.duration / 2;
+    while ended.recv_timeout(pause) == Err(mpsc::RecvTimeoutError::Timeout) {
+        let (mut stream, mut reply) = (TcpStream::connect(address)?, String::new());
+        stream.write_all(b"GET /v1/status HTTP/1.0\r\n\r\n")?;
+        stream.read_to_string(&mut reply)?;
+        ensure!(reply.contains("backlog"), "{reply}");
+        pause = CONSOLE_PERIOD;
+    }
+    Ok(())
 }

@@ -1,16 +1,29 @@
-//! The servers under test.
+//! The programs that the benchmark starts.
 
 use std::{
     path::Path,
-    process::{Command, Stdio},
-    time::Duration,
+    process::{Child, Command, Stdio},
+    time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+
+const START_PATIENCE: Duration = Duration::from_secs(90);
+
+/// A child that is killed when this is dropped.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
 
 /// A server that the benchmark started, with its data. Both go when this is dropped.
 pub struct Process {
-    pub child: std::process::Child,
+    /// Before `data`, so that it ends before its folder is removed.
+    child: Running,
     pub port: u16,
     pub data: tempfile::TempDir,
     command: Command,
@@ -29,39 +42,52 @@ impl Process {
         let data = tempfile::tempdir_in(dir)?;
         let port = free_port()?;
         let mut command = command(port, data.path())?;
-        let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        let process = Self { child, port, data, command };
+        let child = Running(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+        let mut process = Self { child, port, data, command };
         process.await_port().map(|()| process)
     }
 
     /// Ends it with SIGKILL, and starts it again on the same port and data.
     pub fn kill_and_restart(&mut self) -> Result<()> {
-        self.child.kill()?;
-        self.child.wait()?;
-        self.child = self.command.spawn()?;
+        self.child.0.kill()?;
+        self.child.0.wait()?;
+        self.child.0 = self.command.spawn()?;
         self.await_port()
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.0.id()
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
     pub fn memory_mib(&self, kind: &str) -> Result<f64> {
-        memory_mib(self.child.id(), kind)
+        memory_mib(self.pid(), kind)
     }
 
     /// The processor time that its threads have used.
     pub fn cpu(&self) -> Result<Duration> {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", self.child.id()))?.map(|thread| {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid()))?.map(|thread| {
             let counts = std::fs::read_to_string(thread?.path().join("schedstat"))?;
             Ok(Duration::from_nanos(counts.split(' ').next().unwrap_or_default().parse()?))
         });
         threads.sum()
     }
 
-    fn await_port(&self) -> Result<()> {
-        let listening = (0..90_000).any(|_| {
+    fn await_port(&mut self) -> Result<()> {
+        let (start, program) = (Instant::now(), self.command.get_program().display());
+        loop {
             std::thread::sleep(Duration::from_millis(1));
-            std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok()
-        });
-        ensure!(listening, "the server did not start");
-        Ok(())
+            if std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok() {
+                return Ok(());
+            }
+            if let Some(status) = self.child.0.try_wait()? {
+                bail!("{program} ended before it served, with {status}");
+            }
+            ensure!(start.elapsed() < START_PATIENCE, "{program} did not start");
+        }
     }
 }
 
@@ -77,9 +103,16 @@ pub fn free_port() -> Result<u16> {
     Ok(std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }
 
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
+/// Runs a command to its end, and fails with what it complained of unless it succeeds.
+pub fn output_of(command: &mut Command) -> Result<Vec<u8>> {
+    let output = command.output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(output.stdout)
+}
+
+/// The same for a command whose output is not wanted, and says how long it took.
+pub fn time(command: &mut Command) -> Result<Duration> {
+    let start = Instant::now();
+    output_of(command.stdout(Stdio::null()))?;
+    Ok(start.elapsed())
 }

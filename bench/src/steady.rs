@@ -7,9 +7,10 @@ use yizhan::{Client, Message};
 use yizhan_workloads::{Measurement, Plan, Workload};
 
 use crate::{
-    Arguments, PLAN, block_on, growth,
-    ours::{bench, client, json_of, output_of, serve, url},
-    race::figure,
+    Arguments, PLAN, block_on,
+    figures::figure,
+    ours::{bench, client, disk_bytes, json_of, serve, url},
+    process::output_of,
 };
 
 const LOAD: Workload = Workload::Paced(20_000);
@@ -30,7 +31,7 @@ pub fn print(Arguments { yizhan, dir, .. }: &Arguments, minutes: u64) -> Result<
         let mq = Client::connect(url(&server)).await?;
         while !load.is_finished() {
             mq.send("timers", Message::text("later").delay(TIMER_DELAY)).await?;
-            most_bytes = most_bytes.max(growth::disk_bytes(server.data.path())?);
+            most_bytes = most_bytes.max(disk_bytes(server.data.path())?);
             tokio::time::sleep(TIMER_PERIOD).await;
         }
         Ok(())

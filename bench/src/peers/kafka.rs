@@ -6,8 +6,7 @@ use anyhow::Result;
 
 use crate::{
     java,
-    ours::output_of,
-    process::{Process, free_port},
+    process::{Process, free_port, output_of},
 };
 
 const CLUSTER_ID: &str = "yizhan-benchmark-00000";

@@ -28,10 +28,10 @@ pub fn measure(dir: &Path, syncs: bool, workload: Workload, plan: Plan) -> Resul
         command
     })?;
     block_on(async {
-        let client = async_nats::connect(format!("127.0.0.1:{}", server.port)).await?;
+        let client = async_nats::connect(server.address()).await?;
         let context = jetstream::ContextBuilder::new().timeout(PATIENCE).build(client);
         context.create_stream(stream::Config { name: NAME.into(), ..Default::default() }).await?;
-        workload.run(JetStream(Arc::new(context)), plan, Some(server.child.id())).await
+        workload.run(JetStream(Arc::new(context)), plan, Some(server.pid())).await
     })
 }
 

@@ -58,7 +58,7 @@ impl RabbitMq {
 
     pub fn measure(&self, workload: Workload, plan: Plan) -> Result<Measurement> {
         block_on(async {
-            let url = format!("amqp://127.0.0.1:{}/%2f", self.script.port);
+            let url = format!("amqp://{}/%2f", self.script.address());
             let connect = || Connection::connect(&url, ConnectionProperties::default());
             // A connection that sends is held back by flow control, and its acks with it.
             let (sending, reading) = (connect().await?, Arc::new(connect().await?));

@@ -7,7 +7,10 @@ use redis::{Client, IntoConnectionInfo, Value, aio::MultiplexedConnection, io::t
 use tokio::task::JoinSet;
 use yizhan_workloads::{Measurement, Plan, Queue, Traffic, Workload};
 
-use crate::{block_on, ours::output_of, process::Process};
+use crate::{
+    block_on,
+    process::{Process, output_of},
+};
 
 const STREAM: &str = "s";
 const GROUP: &str = "g";
@@ -55,7 +58,7 @@ impl Setup {
                 .await?;
             let readers = connections.split_off(self.senders).into();
             let queue = Streams { senders: connections.into(), readers };
-            workload.run(queue, plan, Some(server.child.id())).await
+            workload.run(queue, plan, Some(server.pid())).await
         })
     }
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::java::Target;
 
+pub const NAME_SERVER: &str = "127.0.0.1:9876";
 const QUEUES: u32 = 4;
 
 /// One of its processes, and the topics that are still empty there.
@@ -40,7 +41,7 @@ impl Broker {
 
     pub fn classic(&mut self) -> Result<Target> {
         let topic = self.topics.pop().context("there are too few topics")?;
-        Ok(Target { server: "127.0.0.1:9876".into(), pid: self.pid, topic, option: "" })
+        Ok(Target { server: NAME_SERVER.into(), pid: self.pid, topic, option: "" })
     }
 
     /// An idle broker polls its log a thousand times a second, which would slow the others' runs.

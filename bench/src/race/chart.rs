@@ -4,7 +4,8 @@ use anyhow::Result;
 use plotters::prelude::*;
 use yizhan_workloads::Workload;
 
-use super::{Row, figure};
+use super::Row;
+use crate::figures::figure;
 
 const PANEL_WIDTH: i32 = 470;
 const LABEL_WIDTH: i32 = 160;

@@ -12,8 +12,10 @@ use yizhan_workloads::Workload;
 
 use crate::{
     Arguments, PLAN,
-    field::{Field, Run, System},
+    field::{Field, Run},
+    figures::figure,
     ours,
+    system::System,
 };
 
 /// Every peer that syncs can take this rate on a fast disk.
@@ -108,14 +110,4 @@ fn table(rows: &[Row]) -> Result<String> {
         writeln!(text, "| {workload} | {system} | {} | {cells} |", figure(rate / 1e3))?;
     }
     Ok(text)
-}
-
-/// No more digits than the noise allows, and none for what was not measured.
-pub fn figure(value: f64) -> String {
-    match value {
-        0.0 => String::new(),
-        ..1.0 => format!("{value:.2}"),
-        ..20.0 => format!("{value:.1}"),
-        _ => format!("{value:.0}"),
-    }
 }

@@ -7,7 +7,7 @@ use yizhan_workloads::Workload::{self, Batches, Drain, Flow, Send};
 
 use self::Figure::{Cpu, Memory, P99, Rate};
 use super::Row;
-use crate::field::System::{self, *};
+use crate::system::System::{self, *};
 
 const SYNCING: &[System] = &[RocketmqSync, Rabbitmq, NatsSync, Redis, RedisOwnTool, KafkaSync];
 const ACKING: &[System] = &[Rabbitmq, NatsSync, Nats, Redis];

@@ -16,10 +16,10 @@ use yizhan::{Client, Consumer, Delivery, Message, Outcome};
 
 use super::bystander::Bystander;
 use crate::{
-    Arguments, PLAN, block_on, growth, median,
-    ours::{client, lines, output_of, serve, url},
-    process::Process,
-    race::figure,
+    Arguments, PLAN, block_on,
+    figures::{figure, medians},
+    ours::{client, disk_bytes, lines, serve, url},
+    process::{Process, output_of},
 };
 
 const MESSAGES: u64 = 1_000_000;
@@ -45,8 +45,7 @@ pub fn print(arguments: &Arguments) -> Result<()> {
     println!("\n| Job | Seconds | Thousands a second | A bystander's send, p99 ms | Its longest |");
     println!("|---|--:|--:|--:|--:|");
     for (row, (job, _)) in rounds[0].iter().enumerate() {
-        let middle = |at: usize| median(rounds.iter().map(|round| round[row].1[at]).collect());
-        let cells = [0, 1, 2, 3].map(|at| figure(middle(at).unwrap_or_default()));
+        let cells = medians(&Vec::from_iter(rounds.iter().map(|round| round[row].1))).map(figure);
         println!("| {job} | {} |", cells.join(" | "));
     }
     Ok(())
@@ -93,7 +92,7 @@ impl Rig<'_> {
         let copy = tempfile::tempdir_in(&self.arguments.dir)?;
         let path = copy.path().join("backup").display().to_string();
         self.time("`backup`", MESSAGES, async |rig| rig.command(&["backup", &path])).await?;
-        ensure!(growth::disk_bytes(path.as_ref())? > MESSAGES * PLAN.body_bytes as u64);
+        ensure!(disk_bytes(path.as_ref())? > MESSAGES * PLAN.body_bytes as u64);
         Ok(())
     }
 

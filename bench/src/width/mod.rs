@@ -9,10 +9,10 @@ use yizhan_workloads::{Measurement, Plan, Workload};
 
 use crate::{
     Arguments, PLAN,
-    field::{Field, System},
-    median,
+    field::Field,
+    figures::{figure, median, medians},
     ours::{bench, json_of},
-    race::figure,
+    system::System,
 };
 
 /// What 50 workers that take 10 ms each could do in a second, if nothing else took any time.
@@ -23,6 +23,14 @@ pub enum Part {
     Bodies,
     Variations,
     Features,
+}
+
+/// What `yizhan bench` prints for a varied workload.
+#[derive(serde::Deserialize)]
+struct Variation {
+    #[serde(flatten)]
+    measured: Measurement,
+    timers_late_p99_us: Option<u64>,
 }
 
 pub fn print(arguments: &Arguments, parts: &[Part]) -> Result<()> {
@@ -78,7 +86,7 @@ fn print_variations(Arguments { yizhan, dir, rounds, .. }: &Arguments) -> Result
     println!("|---|--:|---|--:|--:|--:|");
     let run = |workload, connections| {
         let mut command = bench(yizhan, dir, workload, PLAN);
-        json_of::<serde_json::Value>(
+        json_of::<Variation>(
             command.arg("--backend=tcp").arg(format!("--connections={connections}")),
         )
     };
@@ -92,22 +100,20 @@ fn print_variations(Arguments { yizhan, dir, rounds, .. }: &Arguments) -> Result
         ("drain-blocking", 1, Some("drain")),
         ("drain-slow", 1, None),
     ] {
-        let mut series: [Vec<f64>; 4] = Default::default();
+        let mut figures = Vec::new();
         for _ in 0..*rounds {
             let plain = base.map(|base| run(base, 1)).transpose()?;
-            let plain = plain.and_then(|plain| plain["rate"].as_f64()).unwrap_or(SLOW_IDEAL);
-            let varied = run(workload, connections)?;
-            let late_us = varied["timers_late_p99_us"].as_f64().unwrap_or_default();
-            let Measurement { rate, broker, .. } = serde_json::from_value(varied)?;
-            let found = [
+            let plain = plain.map_or(SLOW_IDEAL, |plain| plain.measured.rate);
+            let Variation { measured: Measurement { rate, broker, .. }, timers_late_p99_us } =
+                run(workload, connections)?;
+            figures.push([
                 rate / 1e3,
                 100.0 * rate / plain,
                 broker.map_or(0.0, |own| own.peak_mib),
-                late_us / 1e3,
-            ];
-            series.iter_mut().zip(found).for_each(|(series, found)| series.push(found));
+                timers_late_p99_us.unwrap_or_default() as f64 / 1e3,
+            ]);
         }
-        let [rate, share, peak, late] = series.map(|own| figure(median(own).unwrap_or_default()));
+        let [rate, share, peak, late] = medians(&figures).map(figure);
         let spread =
             if connections > 1 { format!(", on {connections} connections") } else { String::new() };
         let base = base.unwrap_or("the ideal");

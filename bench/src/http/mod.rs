@@ -1,9 +1,10 @@
-//! The HTTP API, beside an axum route that does nothing and beside Redis. The client is written by hand,
-//! since it shares two cores with the server.
+//! The HTTP API, beside an axum route that does nothing and beside Redis.
+
+mod connection;
 
 use std::{
     cell::Cell,
-    ops::Range,
+    path::Path,
     process::Command,
     time::{Duration, Instant},
 };
@@ -11,24 +12,29 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use memchr::memmem;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-};
 use yizhan_workloads::{Plan, Workload};
 
+use self::connection::{Connection, request};
 use crate::{
-    Arguments, PLAN, block_on, median,
-    ours::{client, serve},
+    Arguments, PLAN, block_on,
+    figures::medians,
+    ours::{client, json_of, serve},
     peers::redis,
     process::Process,
 };
 
 const SENDING: &str = "POST /v1/topics/t/messages";
+const RECEIVING: &str = "POST /v1/groups/g/receive";
 const BATCH: usize = 100;
 /// With batches, that is about 1,024 messages under way.
 const BATCH_CONNECTIONS: usize = 10;
 const POLLS: usize = 10_000;
+
+/// What was confirmed: the messages a second, and how many.
+pub struct Sent {
+    pub rate: f64,
+    count: usize,
+}
 
 pub fn serve_idle_route(port: u16) -> Result<()> {
     let route = axum::routing::post(async |_: axum::body::Bytes| r#"{"results":[{"id":""}]}"#);
@@ -39,24 +45,25 @@ pub fn serve_idle_route(port: u16) -> Result<()> {
 }
 
 pub fn print(Arguments { yizhan, dir, rounds, .. }: &Arguments) -> Result<()> {
-    let (own, mut figures) = (std::env::current_exe()?, <[Vec<f64>; 6]>::default());
+    let (own, mut figures) = (std::env::current_exe()?, Vec::new());
     for round in 1..=*rounds {
         let idle = Process::start(dir, |port, _| {
             let mut command = Command::new(&own);
             command.args(["--yizhan=-", "--dir=-", "idle-route", &port.to_string()]);
             command
         })?;
-        let nothing = block_on(send(&idle, 64, 1, PLAN))?.0;
-        let singly = block_on(send(&serve(yizhan, dir)?, 64, 1, PLAN))?.0;
+        let nothing = block_on(send(&idle, 64, 1, PLAN))?.rate;
+        let singly = block_on(send(&serve(yizhan, dir)?, 64, 1, PLAN))?.rate;
         let server = serve(yizhan, dir)?;
-        let (batched, count) = block_on(send(&server, BATCH_CONNECTIONS, BATCH, PLAN))?;
+        let Sent { rate: batched, count } =
+            block_on(send(&server, BATCH_CONNECTIONS, BATCH, PLAN))?;
         let drained = block_on(drain(&server, count))?;
         drop((idle, server));
         let best = |workload| redis::Setup::best(dir, workload, PLAN).map(|(_, run)| run.rate);
         let redis_send = best(Workload::Send(1024))?.max(redis::own_benchmark(dir, PLAN)?);
         let found = [singly, nothing, batched, redis_send, drained, best(Workload::Drain)?];
         eprintln!("round {round}: {found:.0?}");
-        figures.iter_mut().zip(found).for_each(|(series, rate)| series.push(rate));
+        figures.push(found);
     }
     println!("| Workload | Messages/s | Beside | Its rate | Share |\n|---|--:|---|--:|--:|");
     let names = [
@@ -64,26 +71,13 @@ pub fn print(Arguments { yizhan, dir, rounds, .. }: &Arguments) -> Result<()> {
         ("batches of 100", "Redis, send-1024"),
         ("receiving and acking 100", "Redis, drain"),
     ];
-    for ((name, peer), rates) in
-        names.into_iter().zip(figures.map(|own| median(own).unwrap_or_default()).chunks(2))
-    {
-        println!(
-            "| {name} | {:.0} | {peer} | {:.0} | {:.0}% |",
-            rates[0],
-            rates[1],
-            100.0 * rates[0] / rates[1]
-        );
+    for ((name, peer), [ours, theirs]) in names.into_iter().zip(medians(&figures).as_chunks().0) {
+        println!("| {name} | {ours:.0} | {peer} | {theirs:.0} | {:.0}% |", 100.0 * ours / theirs);
     }
     block_on(idle_polls(yizhan, &serve(yizhan, dir)?))
 }
 
-/// Gives the messages a second, and how many were confirmed.
-pub async fn send(
-    server: &Process,
-    connections: usize,
-    batch: usize,
-    plan: Plan,
-) -> Result<(f64, usize)> {
+pub async fn send(server: &Process, connections: usize, batch: usize, plan: Plan) -> Result<Sent> {
     let body = || {
         format!(
             r#"{{"body":"{}"}}"#,
@@ -108,14 +102,11 @@ pub async fn send(
         Ok(())
     }))
     .await?;
-    Ok((count.get() as f64 / start.elapsed().as_secs_f64(), count.get()))
+    Ok(Sent { rate: count.get() as f64 / start.elapsed().as_secs_f64(), count: count.get() })
 }
 
 async fn drain(server: &Process, total: usize) -> Result<f64> {
-    let receiving = request(
-        "POST /v1/groups/g/receive",
-        format!(r#"{{"topic":"t","max":{BATCH}}}"#).as_bytes(),
-    );
+    let receiving = request(RECEIVING, format!(r#"{{"topic":"t","max":{BATCH}}}"#).as_bytes());
     let (start, count, receipt) =
         (Instant::now(), Cell::new(0), memmem::Finder::new(br#""receipt":""#));
     try_join_all((0..BATCH_CONNECTIONS).map(async |_| {
@@ -145,21 +136,20 @@ async fn drain(server: &Process, total: usize) -> Result<f64> {
     Ok(total as f64 / start.elapsed().as_secs_f64())
 }
 
-async fn idle_polls(yizhan: &std::path::Path, server: &Process) -> Result<()> {
+async fn idle_polls(yizhan: &Path, server: &Process) -> Result<()> {
     let (poll, mut waiting) =
-        (request("POST /v1/groups/g/receive", br#"{"topic":"t","wait_ms":300000}"#), Vec::new());
+        (request(RECEIVING, br#"{"topic":"t","wait_ms":300000}"#), Vec::new());
     for _ in 0..POLLS {
         let mut connection = Connection::to(server).await?;
-        connection.stream.write_all(&poll).await?;
+        connection.tell(&poll).await?;
         waiting.push(connection);
     }
     tokio::time::sleep(Duration::from_secs(3)).await;
     let (resident, before) = (server.memory_mib("VmRSS")?, server.cpu()?);
     tokio::time::sleep(Duration::from_secs(10)).await;
     let used = server.cpu()? - before;
-    let shown: serde_json::Value = serde_json::from_slice(
-        &client(yizhan, server, &["group", "show", "g", "--json"]).output()?.stdout,
-    )?;
+    let shown: serde_json::Value =
+        json_of(&mut client(yizhan, server, &["group", "show", "g", "--json"]))?;
     ensure!(
         shown["subscriptions"][0]["members"].as_array().map(Vec::len) == Some(POLLS),
         "not all are waiting"
@@ -168,50 +158,4 @@ async fn idle_polls(yizhan: &std::path::Path, server: &Process) -> Result<()> {
         "\nWith {POLLS} idle long polls, the server had {resident:.0} MiB resident, and used {used:.1?} of CPU in 10 s."
     );
     Ok(())
-}
-
-fn request(line: &str, body: &[u8]) -> Vec<u8> {
-    [
-        format!("{line} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n", body.len())
-            .as_bytes(),
-        body,
-    ]
-    .concat()
-}
-
-struct Connection {
-    stream: TcpStream,
-    reply: Vec<u8>,
-}
-
-impl Connection {
-    async fn to(server: &Process) -> Result<Self> {
-        let stream = TcpStream::connect(("127.0.0.1", server.port)).await?;
-        stream.set_nodelay(true)?;
-        Ok(Self { stream, reply: Vec::new() })
-    }
-
-    /// Gives the reply's body.
-    async fn ask(&mut self, request: &[u8]) -> Result<&[u8]> {
-        self.stream.write_all(request).await?;
-        self.reply.clear();
-        loop {
-            self.reply.reserve(4096);
-            ensure!(self.stream.read_buf(&mut self.reply).await? > 0, "the server hung up");
-            if let Some(body) = body_in(&self.reply).filter(|body| body.end <= self.reply.len()) {
-                ensure!(
-                    self.reply.starts_with(b"HTTP/1.1 200"),
-                    "{}",
-                    String::from_utf8_lossy(&self.reply)
-                );
-                return Ok(&self.reply[body]);
-            }
-        }
-    }
-}
-
-fn body_in(reply: &[u8]) -> Option<Range<usize>> {
-    let head = str::from_utf8(&reply[..memmem::find(reply, b"\r\n\r\n")? + 4]).ok()?;
-    let length: usize = head.split_once("content-length: ")?.1.split_once('\r')?.0.parse().ok()?;
-    Some(head.len()..head.len() + length)
 }
