@@ -69,23 +69,33 @@ fn main() -> Result<(), HandlerError> {
     Ok(())
 }
 
-#[test]
-fn slices_are_cut_at_101_and_only_the_failed_alarm_is_reviewed() {
-    let expected = [
+#[cfg(test)]
+mod tests {
+    use yizhan_engine::{Engine, Opening, disk::MemoryDisk};
+    use yizhan_server::{Access, Server};
+
+    use super::story;
+
+    const EXPECTED: [&str; 4] = [
         "a worker took 101",
         "a worker took 101",
         "a worker took 48",
         r#"for review: {"device":150}, no such device"#,
     ];
-    assert_eq!(story("memory:", None).unwrap(), expected);
 
-    use yizhan_engine::{Engine, Opening, disk::MemoryDisk};
-    use yizhan_server::{Access, Server};
-    let (runtime, local) = (tokio::runtime::Runtime::new().unwrap(), tempfile::tempdir().unwrap());
-    let server = runtime.block_on(Server::bind("127.0.0.1:0", Access::LoopbackOnly)).unwrap();
-    let (address, engine) =
-        (server.address(), Engine::open(MemoryDisk::default(), Opening::Server).unwrap());
-    runtime.spawn(server.serve(engine, std::future::pending()));
-    let url = format!("ezviz://alarms:any@{address}?tls=false&dir={}", local.path().display());
-    assert_eq!(story(&url, Some(&format!("yizhan://{address}"))).unwrap(), expected);
+    #[test]
+    fn slices_are_cut_at_101_and_only_the_failed_alarm_is_reviewed() {
+        assert_eq!(story("memory:", None).unwrap(), EXPECTED);
+    }
+
+    #[test]
+    fn the_story_is_the_same_over_ezvizs_protocol() {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let server = runtime.block_on(Server::bind("127.0.0.1:0", Access::LoopbackOnly)).unwrap();
+        let (address, local) = (server.address(), tempfile::tempdir().unwrap());
+        let engine = Engine::open(MemoryDisk::default(), Opening::Server).unwrap();
+        runtime.spawn(server.serve(engine, std::future::pending()));
+        let url = format!("ezviz://alarms:any@{address}?tls=false&dir={}", local.path().display());
+        assert_eq!(story(&url, Some(&format!("yizhan://{address}"))).unwrap(), EXPECTED);
+    }
 }
