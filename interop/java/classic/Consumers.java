@@ -32,7 +32,7 @@ final class Consumers {
         DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(Main.signer());
         String name = command.get("name", command.get("group"));
         consumer.setConsumerGroup(command.get("group"));
-        consumer.setInstanceName(command.get("instance", name));
+        consumer.setInstanceName(name);
         consumer.setNamespace(command.get("namespace"));
         consumer.setVipChannelEnabled(command.has("vip"));
         consumer.setPersistConsumerOffsetInterval(200);

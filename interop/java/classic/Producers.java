@@ -33,7 +33,7 @@ final class Producers implements TransactionListener {
         producer.setNamespace(command.get("namespace"));
         producer.setVipChannelEnabled(command.has("vip"));
         // The machine may be busy with other tests.
-        producer.setSendMsgTimeout(command.number("timeout", 20_000));
+        producer.setSendMsgTimeout(20_000);
         producer.start();
         return Line.of("ok");
     }
