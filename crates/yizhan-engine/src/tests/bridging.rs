@@ -1,11 +1,14 @@
-//! Retries and dead letters that a bridge carries in, for groups that read with leases.
+//! Retries and dead letters that a bridge carries in, each for one group.
 
 use std::time::Duration;
 
 use yizhan_core::{operation::*, *};
 
 use super::client::{Client, GROUP, LEASE, TOPIC, bodies, open};
-use crate::{ManualClock, Opening, disk::MemoryDisk};
+use crate::{
+    ManualClock, Opening,
+    disk::{FileDisk, MemoryDisk},
+};
 
 const WAIT: Duration = Duration::from_secs(10);
 
@@ -37,6 +40,12 @@ impl Client {
         self.answer().unwrap();
     }
 
+    fn backlog_of_other_group(&mut self) -> u64 {
+        let query = Query::Group("shipping".parse().unwrap());
+        let Reply::Groups(groups) = self.call(Request::Query(query)).unwrap().0 else { panic!() };
+        groups[0].subscriptions[0].backlog
+    }
+
     fn redrive_all(&mut self) {
         let positions = self.first_dead_letters().into_iter().map(|letter| letter.position);
         self.command(Command::Redrive(GROUP.parse().unwrap(), positions.collect()));
@@ -57,6 +66,74 @@ fn a_carried_retry_comes_once_at_its_time_and_only_to_its_group() {
     assert_eq!(client.drain(own), ["retry"]);
     assert!(client.drain(other).is_empty());
     assert_eq!(client.progress().backlog, 0);
+}
+
+#[test]
+fn a_group_that_subscribes_later_or_is_rewound_never_gets_what_was_carried_for_another() {
+    for filter in ["*", "A"] {
+        let clock = ManualClock::new();
+        let mut client = started(&clock);
+        client.send_tagged(&["A"]);
+        client.adopt("retry", Some(WAIT));
+        client.adopt("dead", None);
+        client.send_tagged(&["A"]);
+
+        let other = client.join_other_group(filter);
+        for _ in 0..2 {
+            assert_eq!(client.backlog_of_other_group(), 2);
+            assert_eq!(client.drain(other), ["A", "A"]);
+            assert_eq!(client.backlog_of_other_group(), 0);
+            let (group, topic) = ("shipping".parse().unwrap(), TOPIC.parse().unwrap());
+            client.command(Command::Rewind(group, topic, RewindTo::Start));
+        }
+
+        let own = client.join(1, "*");
+        assert_eq!(client.drain(own), ["A", "A"]);
+        clock.advance(WAIT);
+        assert_eq!(client.drain(own), ["retry"]);
+    }
+}
+
+#[test]
+fn a_later_group_that_reads_by_offset_is_not_given_a_carried_retry_even_if_it_seeks_back() {
+    let mut client = started(&ManualClock::new());
+    let (topic, group): (TopicName, GroupName) =
+        (TOPIC.parse().unwrap(), "shipping".parse().unwrap());
+    let one_queue = TopicChange { queues: Some(1), ..Default::default() };
+    client.command(Command::SetTopic(topic.clone(), one_queue));
+    client.send("a").unwrap();
+    client.adopt("retry", Some(WAIT));
+    client.send("b").unwrap();
+
+    let (member, by): (_, ClientName) = (MemberId([2; 16]), "other".parse().unwrap());
+    let join = Join::new(member, by.clone(), group.clone(), vec![(topic.clone(), None)], LEASE);
+    let reading = Some(Reading { seeks: true, beginning: Beginning::Oldest });
+    client.call(Request::Join(Join { reading, ..join }.into())).unwrap();
+    let queue = Queue { source: Source::Topic(topic), number: 0 };
+    let pull = Pull { member: Some(member), queue: queue.clone(), offset: 0, max: 9, wait: WAIT };
+    let commit = Commit { group, queue, offset: 3, by, movement: Movement::Either };
+    for backlog in [2, 0] {
+        assert_eq!(client.backlog_of_other_group(), backlog);
+        let (_, messages) = client.call(QueueCall::Pull(pull.clone()).into()).unwrap();
+        let bodies = messages.iter().map(|message| message.text().unwrap().to_owned());
+        assert_eq!(Vec::from_iter(bodies), ["a", "b"]);
+        client.call(QueueCall::Commit(commit.clone()).into()).unwrap();
+    }
+}
+
+#[test]
+fn a_carried_retry_is_still_its_own_groups_after_a_restart() {
+    let (folder, clock) = (tempfile::tempdir().unwrap(), ManualClock::new());
+    let start = || open(FileDisk::open(folder.path()).unwrap(), Opening::Server, &clock).unwrap();
+    let engine = start();
+    let mut client = Client::new(&engine);
+    client.send("a").unwrap();
+    client.adopt("retry", Some(WAIT));
+    drop((client, engine));
+
+    let mut client = Client::new(&start());
+    let other = client.join_other_group("*");
+    assert_eq!(client.drain(other), ["a"]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Carrying a group's retries and dead letters. Each becomes a new message that only that group gets.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     ops::Range,
     time::{Duration, Instant, SystemTime},
 };
@@ -31,8 +31,6 @@ const ABSENCE: Duration = Duration::from_secs(15);
 pub(super) struct Memory {
     /// When each group last had a consumer of each topic on the source.
     last_seen: Mutex<BTreeMap<(GroupName, TopicName), Instant>>,
-    /// The topics for which the target has all the groups.
-    prepared: Mutex<BTreeSet<TopicName>>,
 }
 
 /// A pass over what failed on Yizhan in a span of microseconds. All before that span is carried.
@@ -207,7 +205,6 @@ impl Bridge {
         if self.options.skips.contains(&place) {
             return Ok(());
         }
-        self.prepare(target, &failed.topic).await?;
         let carrying = async {
             let (message, mut note) =
                 (failed.message.as_ref().map_err(Error::clone)?, String::new());
@@ -231,19 +228,5 @@ impl Bridge {
         carrying
             .await
             .map_err(|error| if is_blameless(&error) { error } else { unfit(&place, &error) })
-    }
-
-    /// On Yizhan the copy is in the topic itself, and is kept only from the groups that are there by then.
-    async fn prepare(&self, target: &Log, topic: &TopicName) -> Result<()> {
-        let (Some(source), Log::Yizhan(_)) = (&self.source.log, target) else { return Ok(()) };
-        if self.options.topics.contains(topic) && !self.memory.prepared.lock().contains(topic) {
-            for group in &self.options.groups {
-                if source.places(group, topic, false).await?.is_some() {
-                    self.make_group(target, group, topic).await?;
-                }
-            }
-            self.memory.prepared.lock().insert(topic.clone());
-        }
-        Ok(())
     }
 }

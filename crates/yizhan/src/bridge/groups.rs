@@ -77,22 +77,13 @@ impl Bridge {
                 };
             }
         }
-        self.make_group(target, group, topic).await?;
+        self.copy_settings(group, topic).await?;
+        target.subscribe(group, topic).await?;
         self.pass_finished(target, group, topic, &places).await?;
         if let Log::Yizhan(source) = source {
             self.carry_failed_of_yizhan((source, target), (group, topic), until).await?;
         }
         Ok(true)
-    }
-
-    pub(super) async fn make_group(
-        &self,
-        target: &Log,
-        group: &GroupName,
-        topic: &TopicName,
-    ) -> Result<()> {
-        self.copy_settings(group, topic).await?;
-        target.subscribe(group, topic).await
     }
 
     /// What is already on the target stands.

@@ -171,6 +171,9 @@ pub(crate) enum TopicRecord {
     /// The bookmark of this name says this.
     #[n(14)]
     Bookmarked(#[n(0)] String, #[n(1)] String),
+    /// The message is for this subscription alone.
+    #[n(15)]
+    Addressed(#[n(0)] Sequence, #[n(1)] SubscriptionId),
 }
 
 #[derive(Debug, Encode, Decode)]

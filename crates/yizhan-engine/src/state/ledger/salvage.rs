@@ -248,6 +248,8 @@ impl Ledger {
             | TopicRecord::Numbered { .. } => {
                 return None;
             }
+            // The subscription may be among the lost, and then no group would get the message.
+            TopicRecord::Addressed(..) => return None,
             TopicRecord::Committed(_, at) | TopicRecord::RolledBack(_, at) if !is_undecided(at) => {
                 return None;
             }

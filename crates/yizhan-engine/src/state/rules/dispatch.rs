@@ -170,7 +170,7 @@ impl Turn<'_> {
         Source {
             subscription,
             settings: &self.ledger.rules_of(&subscription.group).1.settings,
-            index: &self.ledger.topic_of(subscription).index,
+            topic: self.ledger.topic_of(subscription),
             verdicts: &self.live.audiences[&id].verdicts,
         }
     }

@@ -60,9 +60,13 @@ impl Turn<'_> {
         sequence: Sequence,
         entry: &Entry,
     ) -> GroupStory {
-        let (state, provided) = self
-            .unfinished_state(subscription, sequence, entry)
-            .unwrap_or_else(|| self.finished_state(subscription, sequence, entry));
+        let topic = self.ledger.topic_of(subscription);
+        let (state, provided) = if topic.is_for_another(sequence, subscription.id) {
+            (GroupState::Skipped, None)
+        } else {
+            self.unfinished_state(subscription, sequence, entry)
+                .unwrap_or_else(|| self.finished_state(subscription, sequence, entry))
+        };
         let failures = subscription.failures.of(sequence);
         GroupStory { group: subscription.group.clone(), state, failures, provided }
     }

@@ -170,8 +170,8 @@ impl Turn<'_> {
     /// How many messages are yet to be taken that the filter may match.
     fn count_untaken(&mut self, id: SubscriptionId) -> Result<u64, Halt> {
         let subscription = &self.ledger.subscriptions[&id];
-        let (index, cursor, matcher) =
-            (&self.ledger.topic_of(subscription).index, subscription.cursor, &subscription.matcher);
+        let topic = self.ledger.topic_of(subscription);
+        let (index, cursor, matcher) = (&topic.index, subscription.cursor, &subscription.matcher);
         let Audience { tally, committed, .. } = self.live.audiences.entry(id).or_default();
         let count = |tally: &mut Tally, end: Sequence| {
             let count = (0..COUNTING_STEPS)
@@ -189,7 +189,7 @@ impl Turn<'_> {
             untaken -=
                 seats.singly.iter().map(|(span, ())| matcher.count(span, index)).sum::<u64>();
         }
-        Ok(untaken)
+        Ok(untaken - topic.count_for_others(cursor..index.end, subscription))
     }
 
     fn peek(&self, from: &Position, list: &mut List<Listing>) -> Result<()> {

@@ -163,7 +163,8 @@ impl Turn<'_> {
         let subscription = &self.ledger.subscriptions[&id];
         let (untaken, topic) =
             (subscription.cursor.min(to)..to, self.ledger.topic_of(subscription));
-        let untaken = subscription.matcher.count(untaken, &topic.index);
+        let untaken = subscription.matcher.count(untaken.clone(), &topic.index)
+            - topic.count_for_others(untaken, subscription);
         self.ledger.commit_to(id, SubscriptionRecord::Expired { to, untaken, cause });
         self.live.stirred.insert(id);
     }

@@ -10,8 +10,7 @@ use crate::{
     address::Extent,
     state::{
         Entry, OrderHash, Trial,
-        index::Index,
-        ledger::{Sequences, Subscription, SubscriptionRecord},
+        ledger::{Sequences, Subscription, SubscriptionRecord, Topic},
         verdicts::{Matcher, Verdicts},
     },
 };
@@ -40,7 +39,7 @@ pub(super) struct Appetite {
 pub(super) struct Source<'a> {
     pub subscription: &'a Subscription,
     pub settings: &'a GroupSettings,
-    pub index: &'a Index,
+    pub topic: &'a Topic,
     pub verdicts: &'a Verdicts,
 }
 
@@ -113,9 +112,13 @@ impl From<Trial> for Stop {
 }
 
 impl Source<'_> {
+    /// Every message comes here before a group first gets it, by lease or by offset. One that a
+    /// bridge has carried in for another group matches no filter.
     pub fn judge(&self, sequence: Sequence, entry: &Entry) -> Result<Wanted, Trial> {
         let subscription = self.subscription;
-        if self.matches(&subscription.matcher, sequence, entry)? {
+        if self.topic.is_for_another(sequence, subscription.id) {
+            return Ok(Wanted::ByRivals(Vec::new()));
+        } else if self.matches(&subscription.matcher, sequence, entry)? {
             return Ok(Wanted::ByGroup);
         }
         let mut places = Vec::new();
@@ -134,7 +137,7 @@ impl Source<'_> {
             bytes += entry.size as usize;
             bytes - entry.size as usize <= TRIAL_BYTES
         };
-        let entries = self.index.entries(first);
+        let entries = self.topic.index.entries(first);
         let extents = entries.iter().take_while(fits).map(Entry::extent).collect();
         let (subscription, filter) = (self.subscription.id, matcher.filter.clone());
         Err(Trial { subscription, first, filter, extents })
@@ -150,7 +153,7 @@ impl Search<'_> {
             self.take_each(subscription.due.keys(..).filter(is_out_of_line))?;
             return self.take_returned(below);
         }
-        let end = self.source.index.end;
+        let end = self.source.topic.index.end;
         self.take_each(subscription.suspects.first_key().filter(|_| appetite.takes_suspect))?;
         if appetite.fresh_first {
             self.take_returned(end)?;
@@ -186,7 +189,7 @@ impl Search<'_> {
     }
 
     fn take_fresh(&mut self) -> Result<(), Stop> {
-        let index = self.source.index;
+        let index = &self.source.topic.index;
         while self.cursor < index.end && self.found.extents.len() < self.max {
             self.cursor = index.next(self.cursor);
             for entry in index.entries(self.cursor).iter() {
@@ -247,7 +250,11 @@ impl Search<'_> {
     }
 
     fn pending_entry(&self, sequence: Sequence) -> Entry {
-        self.source.index.entry(sequence).expect("a topic keeps what a group has yet to finish")
+        self.source
+            .topic
+            .index
+            .entry(sequence)
+            .expect("a topic keeps what a group has yet to finish")
     }
 
     fn take(&mut self, sequence: Sequence, entry: &Entry) -> Result<(), Stop> {

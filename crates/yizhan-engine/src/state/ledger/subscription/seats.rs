@@ -273,7 +273,9 @@ impl Subscription {
                 self.acked += u64::from(by.is_some());
                 self.retire(one);
             } else {
-                self.acked += u64::from(by.is_some() && self.matcher.may_match(&entry));
+                let is_own =
+                    self.matcher.may_match(&entry) && !topic.is_for_another(sequence, self.id);
+                self.acked += u64::from(by.is_some() && is_own);
             }
         }
 

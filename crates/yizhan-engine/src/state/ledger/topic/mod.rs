@@ -2,6 +2,7 @@
 //!
 //! A message is released once it is committed and due. Until then it blocks nothing.
 
+mod addressees;
 mod numbering;
 mod recounting;
 mod tidying;
@@ -9,6 +10,7 @@ mod unreleased;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use addressees::Addressees;
 use minicbor::{Decode, Encode};
 use numbering::Numbering;
 pub(crate) use numbering::{Numbered, QueueView};
@@ -100,6 +102,8 @@ pub(crate) struct Topic {
     #[n(25)]
     #[cbor(default)]
     pub bookmarks: BTreeMap<String, String>,
+    #[n(26)]
+    addressees: Option<Box<Addressees>>,
 }
 
 impl Value for TopicId {}
@@ -140,6 +144,7 @@ impl Topic {
             made_at: None,
             numbering: None,
             bookmarks: BTreeMap::new(),
+            addressees: None,
         }
     }
 
@@ -152,6 +157,7 @@ impl Topic {
         self.removals.tables(visit);
         self.loose.tables(visit);
         self.numbering.iter_mut().for_each(|numbering| numbering.tables(visit));
+        self.addressees.iter_mut().for_each(|addressees| addressees.tables(visit));
     }
 
     /// One of its queues, once its messages have offsets.
@@ -175,6 +181,7 @@ impl Topic {
             TopicRecord::RetentionSet(retention) => self.retention = retention,
             TopicRecord::StandardSet(standard) => self.standard = standard,
             TopicRecord::Bookmarked(name, text) => drop(self.bookmarks.insert(name, text)),
+            TopicRecord::Addressed(sequence, id) => self.address(sequence, id),
             TopicRecord::Numbered { to, first, stride } => {
                 let new =
                     || Numbering::new(first, stride, &self.index, self.unreleased.pages()).into();

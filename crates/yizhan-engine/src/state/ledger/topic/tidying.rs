@@ -84,9 +84,9 @@ impl Topic {
         Some(())
     }
 
-    /// The messages in a range that some group has yet to finish. The groups forget the others.
+    /// The messages in a range that some group has yet to finish. The others are forgotten.
     fn pin_pending(
-        &self,
+        &mut self,
         range: Range<Sequence>,
         subscriptions: &mut Subscriptions,
         leases: &Leases,
@@ -103,6 +103,7 @@ impl Topic {
             let subscription = subscriptions.get_mut(id)?;
             all.gaps(&range).for_each(|finished| subscription.forget(finished));
         }
+        all.gaps(&range).for_each(|finished| self.forget_addressees(finished));
         Some(all)
     }
 

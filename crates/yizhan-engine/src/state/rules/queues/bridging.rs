@@ -14,7 +14,7 @@ use super::{Halt, Turn, queue_of, queued};
 use crate::{
     address::{Address, Extent},
     state::{
-        ledger::{Record, SeatRecord, TopicRecord, Wait},
+        ledger::{Record, TopicRecord, Wait},
         rules::{
             list::{List, PAGE_ITEMS},
             selection::ENTRIES_PER_SEARCH,
@@ -215,11 +215,8 @@ impl Turn<'_> {
         }
         self.set_group(group, &GroupChange::default())?;
         let id = self.ensure_subscription(group, topic, None, RewindTo::Start);
-        let topic = self.topic(topic)?;
-        let sequence = Sequence(topic.index.end.0 - 1);
-        for other in topic.subscriptions.clone().into_iter().filter(|other| *other != id) {
-            self.seat(other, SeatRecord::TakenOut(sequence));
-        }
+        let sequence = Sequence(self.topic(topic)?.index.end.0 - 1);
+        self.ledger.commit(Record::Topic(topic.clone(), TopicRecord::Addressed(sequence, id)));
         let hints = earlier.iter().map(|reason| (reason, Hint::After(Duration::ZERO)));
         for failure in hints.chain([(last, retry_after.map_or(Hint::Dead, Hint::After))]) {
             self.fail_unleased((id, sequence), by, failure, Some(u32::MAX));

@@ -93,10 +93,12 @@ impl Turn<'_> {
         found.next().ok_or_else(|| gone(back))
     }
 
-    /// One that is below the index's start and is finished may be let go at any moment.
+    /// One that is below the index's start and is finished may be let go at any moment. Another
+    /// group's carried retry has its original's id, and must not be taken for that.
     fn can_take(&self, id: SubscriptionId, sequence: Sequence) -> bool {
         let subscription = &self.ledger.subscriptions[&id];
-        sequence >= self.ledger.topic_of(subscription).index.start
+        let topic = self.ledger.topic_of(subscription);
+        (sequence >= topic.index.start && !topic.is_for_another(sequence, id))
             || subscription.is_pending(sequence, &self.ledger.leases)
     }
 
