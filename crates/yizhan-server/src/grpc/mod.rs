@@ -34,7 +34,6 @@ use yizhan_wire::{
 use crate::{caller::Caller, http::body};
 
 const LARGEST_SEND: usize = limits::FRAME.max;
-const LENGTH_BYTES: usize = 5;
 const LARGEST_OTHER: usize = 1 << 20;
 
 /// What goes into a response's status.
@@ -62,7 +61,7 @@ pub(crate) fn routes() -> Router {
         }
         // The decoder would set aside all that a request announces.
         let ((head, body), mut claim) = (request.into_parts(), caller.station.budget.claim());
-        match body::read(body, LARGEST_SEND + LENGTH_BYTES, &mut claim).await {
+        match body::read(body, LARGEST_SEND + grpc::PREFIX_BYTES, &mut claim).await {
             Ok(bytes) => dispatch(method, Request::from_parts(head, bytes.into()), asker).await,
             Err(problem) => {
                 refuse(Request::from_parts(head, Default::default()), problem.error.into()).await

@@ -2,13 +2,13 @@
 //! outside the budget and for as long as the client likes.
 
 use axum::body::Body;
-use bytes::{Buf, BytesMut};
+use bytes::BytesMut;
 use http_body_util::BodyExt;
 use prost::Message;
 use tokio::time::{MissedTickBehavior, interval};
-use yizhan_wire::grpc::Notice;
+use yizhan_wire::grpc::{Notice, split_message};
 
-use super::{LARGEST_OTHER, LENGTH_BYTES};
+use super::LARGEST_OTHER;
 use crate::flow::{ALLOWANCE_BYTES, Claim, TICK};
 
 pub(super) struct Notices {
@@ -28,14 +28,8 @@ impl Notices {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let is_in_budget = self.claim.hold(self.unread.len());
-            if let Some(&[compression, ref length @ ..]) = self.unread.first_chunk::<LENGTH_BYTES>()
-            {
-                let length = u32::from_be_bytes(*length) as usize;
-                if compression != 0 || length > LARGEST_OTHER {
-                    return None;
-                } else if self.unread.len() >= LENGTH_BYTES + length {
-                    return self.take(length);
-                }
+            if let Some(bytes) = split_message(&mut self.unread, LARGEST_OTHER).ok()? {
+                return self.take(&bytes);
             }
             tokio::select! {
                 frame = self.body.frame(), if is_in_budget => {
@@ -46,14 +40,12 @@ impl Notices {
         }
     }
 
-    fn take(&mut self, length: usize) -> Option<Notice> {
-        let notice = Notice::decode(&self.unread[LENGTH_BYTES..][..length]).ok();
-        self.unread.advance(LENGTH_BYTES + length);
+    fn take(&mut self, bytes: &[u8]) -> Option<Notice> {
         self.claim.advance();
         // Or the stream would keep the room of its largest notice.
-        if length > ALLOWANCE_BYTES {
+        if bytes.len() > ALLOWANCE_BYTES {
             self.unread = BytesMut::from(&self.unread[..]);
         }
-        notice
+        Notice::decode(bytes).ok()
     }
 }

@@ -4,7 +4,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 use h2::{RecvStream, SendStream, client::SendRequest};
 use http::{HeaderMap, Method, Request, StatusCode, Uri};
 use percent_encoding::percent_decode;
@@ -15,14 +15,12 @@ use tokio::{
     time::timeout,
 };
 use yizhan_core::limits;
-use yizhan_wire::grpc::{SERVICE, code};
+use yizhan_wire::grpc::{PREFIX_BYTES, SERVICE, code, prefix, split_message};
 
 use super::fault::Fault;
 use crate::backend::dial::Dialler;
 
 const DIAL_PATIENCE: Duration = Duration::from_secs(5);
-/// A byte that says whether the message is compressed, and its length.
-const PREFIX_BYTES: usize = 5;
 const GATHERED_BYTES: usize = 128 << 10;
 /// The calls that are made before the other side has said how many it takes at once.
 const FIRST_CALLS: usize = 100;
@@ -62,7 +60,7 @@ impl Connection {
             (Method::POST, uri, headers);
         let size = asked.encoded_len();
         let mut bytes = Vec::with_capacity(PREFIX_BYTES + size);
-        bytes.put_uint(size as u64, PREFIX_BYTES);
+        bytes.extend_from_slice(&prefix(size.try_into().map_err(Fault::unsent)?));
         asked.encode(&mut bytes).map_err(Fault::unsent)?;
 
         let (response, mut ours) =
@@ -123,15 +121,9 @@ impl Answers {
     /// The next message, or `None` once the call has ended well. Cancelling it loses nothing.
     pub async fn next<Told: Message + Default>(&mut self) -> Result<Option<Told>, Fault> {
         loop {
-            // The flag counts as the length's top byte. We ask for no compression, so it must be 0.
-            if let Ok(size) = (&self.unread[..]).try_get_uint(PREFIX_BYTES) {
-                let size = usize::try_from(size).unwrap_or(usize::MAX);
-                limits::FRAME.check(size).map_err(|error| Fault::unanswered(error.message()))?;
-                if self.unread.len() >= PREFIX_BYTES + size {
-                    self.unread.advance(PREFIX_BYTES);
-                    let message = Told::decode(self.unread.split_to(size).freeze());
-                    return message.map(Some).map_err(Fault::unanswered);
-                }
+            let next = split_message(&mut self.unread, limits::FRAME.max);
+            if let Some(bytes) = next.map_err(|error| Fault::unanswered(error.message()))? {
+                return Told::decode(bytes).map(Some).map_err(Fault::unanswered);
             }
             let Some(data) = self.body.data().await.transpose().map_err(Fault::unanswered)? else {
                 break;
