@@ -28,6 +28,8 @@ pub(super) struct Live {
     /// refusing sends takes no space from a full disk.
     pub unlogged: BTreeMap<SessionId, Vec<KeptAnswer>>,
     pub members: BTreeMap<MemberId, Member>,
+    /// The same, by group. A broadcast member is under its own, and under the one that it joined.
+    pub rosters: BTreeSet<(GroupName, MemberId)>,
     pub audiences: BTreeMap<SubscriptionId, Audience>,
     pub alarms: Alarms,
     /// Subscriptions that may now have both a message and a poll for it.
@@ -61,6 +63,12 @@ pub(super) struct Live {
 }
 
 impl Live {
+    /// Any one of a group's members.
+    pub fn member_of(&self, group: &GroupName) -> Option<&Member> {
+        let (first, id) = self.rosters.range((group.clone(), MemberId([0; 16]))..).next()?;
+        self.members.get(id).filter(|_| first == group)
+    }
+
     pub fn has_members(&self, id: SubscriptionId) -> bool {
         self.audiences.get(&id).is_some_and(|audience| !audience.members.is_empty())
     }

@@ -151,6 +151,7 @@ impl Ledger {
                     self.unsubscribe(id)?;
                 }
                 let group = self.groups.remove(&name)?;
+                self.with_sides.remove(&name);
                 group.side.into_iter().for_each(|mut side| side.tables(&mut |table| table.clear()));
                 if let Some((_, member)) = group.broadcast {
                     self.broadcasts.remove(&member);

@@ -68,6 +68,9 @@ pub(crate) struct Ledger {
     /// The soonest timer of each topic and subscription that has one.
     #[cbor(skip)]
     pub agenda: BTreeSet<(Timestamp, Timers)>,
+    /// The groups that have side queues, so that deleting a group need not look at all the others.
+    #[cbor(skip)]
+    with_sides: BTreeSet<GroupName>,
     #[n(6)]
     pub sessions: BTreeMap<SessionId, Session>,
     #[n(7)]
@@ -157,6 +160,7 @@ impl Ledger {
             leases: Leases::default(),
             common: Common { holdings, undecided, waiting, past, claimed },
             agenda: BTreeSet::new(),
+            with_sides: BTreeSet::new(),
             sessions: BTreeMap::new(),
             next_topic: TopicId::default(),
             next_subscription: SubscriptionId::default(),
@@ -185,7 +189,7 @@ impl Ledger {
     }
 
     fn side_tables(&mut self, visit: Visit) {
-        self.sides().for_each(|side| side.tables(visit));
+        self.change_sides(|side| side.tables(visit));
     }
 
     /// Puts all that has changed into frozen pages, after which the ledger can be encoded.
@@ -202,6 +206,8 @@ impl Ledger {
             self.subscriptions.values().map(|s| (s.retries.next_due(), Timers::Retries(s.id)));
         self.agenda =
             releases.chain(retries).filter_map(|(due, timers)| Some((due?, timers))).collect();
+        let with_sides = self.groups.iter().filter(|(_, group)| group.side.is_some());
+        self.with_sides = with_sides.map(|(name, _)| name.clone()).collect();
         self
     }
 

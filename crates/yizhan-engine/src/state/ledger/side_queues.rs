@@ -83,6 +83,9 @@ impl DeadQueue {
 impl Ledger {
     pub(super) fn apply_to_side(&mut self, name: &GroupName, record: SideRecord) -> Option<()> {
         let (pages, group) = (self.pages().clone(), self.groups.get_mut(name)?);
+        if group.side.is_none() {
+            self.with_sides.insert(name.clone());
+        }
         let side = group.side.get_or_insert_default();
         match record {
             SideRecord::Offered(receipts) => side.offered.extend(receipts.iter()),
@@ -119,17 +122,22 @@ impl Ledger {
 
     /// Drops every group's locks on queues that are gone.
     pub(super) fn forget_locks_on(&mut self, source: &Source) {
-        self.sides().for_each(|side| side.locks.retain(|queue, _| queue.source != *source));
+        self.change_sides(|side| side.locks.retain(|queue, _| queue.source != *source));
     }
 
     /// Drops a deleted group's places in the dead letters of others.
     pub(super) fn forget_reader(&mut self, reader: &GroupName) {
-        let queues = self.sides().filter_map(|side| side.dead.as_mut());
-        queues.for_each(|dead| _ = dead.readers.remove(reader));
+        self.change_sides(|side| {
+            side.dead.iter_mut().for_each(|dead| _ = dead.readers.remove(reader))
+        });
     }
 
-    pub(super) fn sides(&mut self) -> impl Iterator<Item = &mut SideQueues> {
-        self.groups.values_mut().filter_map(|group| group.side.as_deref_mut())
+    pub(super) fn change_sides(&mut self, mut change: impl FnMut(&mut SideQueues)) {
+        for name in &self.with_sides {
+            if let Some(side) = self.groups.get_mut(name).and_then(|group| group.side.as_mut()) {
+                change(side);
+            }
+        }
     }
 
     /// The queue that lists a subscription's dead letters, if anyone has read it.
@@ -144,9 +152,9 @@ impl Ledger {
         self.first_offset = (self.first_offset + OFFSET_JUMP).max(now.as_micros());
         self.topics.iter_mut().for_each(|topic| topic.numbering = None);
         self.subscriptions.values_mut().for_each(|subscription| subscription.unseat());
-        for side in self.sides() {
+        self.change_sides(|side| {
             *side = SideQueues { locks: std::mem::take(&mut side.locks), ..SideQueues::default() };
-        }
+        });
     }
 
     /// Makes the retries that had offsets due again.

@@ -131,10 +131,7 @@ impl Turn<'_> {
     pub(super) fn delete_group(&mut self, name: &GroupName) -> Result<()> {
         let own = self.group(name)?.subscriptions.values().copied().collect();
         // A member that reads by offset may have no subscription, so the audiences can't tell.
-        let is_own = |member: &&Member| {
-            member.group == *name || self.ledger.rules_of(&member.group).0 == name
-        };
-        self.live.members.values().find(is_own).map_or(Ok(()), |member| Err(in_use(member)))?;
+        self.live.member_of(name).map_or(Ok(()), |member| Err(in_use(member)))?;
         self.vacate(own)?;
         self.live.paid_until.remove(name);
         let gone = Source::DeadLetters(name.clone());

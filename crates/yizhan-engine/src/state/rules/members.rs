@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use yizhan_core::{
-    Error, ErrorKind, MemberId, Receipt, Result, limits,
+    Error, ErrorKind, GroupName, MemberId, Receipt, Result, limits,
     operation::{FilterConflict, Join, Reply, RewindTo, Standing},
 };
 
@@ -58,6 +58,7 @@ impl Turn<'_> {
                 usize::from(join.reading.is_some());
         }
         self.review_idleness(&group);
+        self.live.rosters.extend(self.roster_places(&group, join.member));
         let (name, lease, custom, polls) =
             (join.name.clone(), join.lease, join.custom, VecDeque::new());
         let member = Member {
@@ -150,6 +151,9 @@ impl Turn<'_> {
     pub(super) fn remove_member(&mut self, id: MemberId) {
         self.end_polls(id, usize::MAX);
         let Some(member) = self.live.members.remove(&id) else { return };
+        for place in self.roster_places(&member.group, id) {
+            self.live.rosters.remove(&place);
+        }
         if member.reading.is_some() {
             self.end_pulls_of(id);
         }
@@ -165,6 +169,11 @@ impl Turn<'_> {
         }
         self.review_idleness(&member.group);
         self.await_broadcast_member(id);
+    }
+
+    /// The two are the same, except for a broadcast member.
+    fn roster_places(&self, group: &GroupName, id: MemberId) -> [(GroupName, MemberId); 2] {
+        [group, self.ledger.rules_of(group).0].map(|name| (name.clone(), id))
     }
 
     fn hand_back_unseen(&mut self, member: MemberId, from: Receipt) {

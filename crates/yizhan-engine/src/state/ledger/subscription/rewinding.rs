@@ -27,7 +27,9 @@ impl Subscription {
 
     /// Ends its leases and gives its pages up, before it is dropped.
     pub(in crate::state::ledger) fn end(&mut self, leases: &mut Leases) {
-        leases.of_subscription(self.id).into_iter().for_each(|run| leases.end(run));
+        if self.leased > 0 {
+            leases.of_subscription(self.id).into_iter().for_each(|run| leases.end(run));
+        }
         self.retries.clear();
         self.tables(&mut |table| table.clear());
         self.unpinned.push(ALL);
