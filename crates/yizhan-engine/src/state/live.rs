@@ -87,7 +87,10 @@ pub(super) struct Tidied {
 pub(super) struct Progress {
     pub stage: usize,
     pub from: u64,
+    /// What a search has found so far.
     pub found: Vec<Mention>,
+    /// What a change by id or key has still to do, the oldest last, or `None` before it has begun.
+    pub left: Option<Vec<Mention>>,
     pub count: u64,
     pub last: Option<Address>,
     pub began: Option<Timestamp>,

@@ -226,17 +226,17 @@ impl Turn<'_> {
     ) -> Result<u64, Halt> {
         let (now, step) = (self.now.wall, self.ledger.pages().rows_per_step());
         let id = self.topic(name)?.id;
-        if self.progress.found.is_empty() {
+        let left = self.progress.left.get_or_insert_with(|| {
             let mut mentions =
                 self.ledger.topics[id].mentions_of(term, &self.ledger.common.waiting);
             mentions.sort_unstable_by_key(|mention| Reverse(mention.place));
             mentions.dedup();
-            self.progress.found = mentions;
-        }
-        if self.progress.found.len() > step {
+            mentions
+        });
+        if left.len() > step {
             self.keep_pace()?;
         }
-        let (topic, left) = (&self.ledger.topics[id], &mut self.progress.found);
+        let (topic, left) = (&self.ledger.topics[id], self.progress.left.get_or_insert_default());
         let oldest = left.drain(left.len().saturating_sub(step)..).rev();
         let mut chosen = Vec::from_iter(oldest.filter_map(|mention| {
             let Unreleased { entry, wait, .. } = topic.waiting_at(&mention)?;
@@ -244,7 +244,8 @@ impl Turn<'_> {
         }));
         // One is kept for the last step, which shares its frame with the answer. A call that is
         // resent after a crash so finds something, and is not rejected for what it did itself.
-        if !left.is_empty() {
+        let is_last = left.is_empty();
+        if !is_last {
             left.extend(chosen.pop().map(|(mention, _)| mention));
         }
         self.progress.count += chosen.len() as u64;
@@ -255,11 +256,7 @@ impl Turn<'_> {
             }
             self.ledger.commit(Record::Topic(name.clone(), record));
         }
-        if self.progress.found.is_empty() {
-            Ok(self.progress.count)
-        } else {
-            Err(Halt::Wait(Need::Turn))
-        }
+        if is_last { Ok(self.progress.count) } else { Err(Halt::Wait(Need::Turn)) }
     }
 
     /// Changes the scheduled messages that are due after a time, a step at a time, and counts them.
