@@ -107,6 +107,14 @@ impl Error {
         Self::new(self.kind, format!("{subject}: {}", self.message))
     }
 
+    /// The failure of a report that follows a change. Any other kind would say that nothing changed.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn after_change(self) -> Self {
+        let cause = self.about("the change is made, but its result can't be shown");
+        Self { kind: ErrorKind::OutcomeUnknown, ..cause }
+    }
+
     /// What went wrong, for a program to match on.
     pub fn kind(&self) -> ErrorKind {
         self.kind

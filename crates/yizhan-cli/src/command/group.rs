@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
 use yizhan::{
-    Filter, OnDead, OrderBy, RewindTo, TopicName,
+    Error, Filter, OnDead, OrderBy, RewindTo, TopicName,
     admin::{Admin, GroupChange, GroupReport, Ladder},
 };
 use yizhan_core::notation::{Choice, parse_ladder, parse_limit, show_duration};
@@ -124,7 +124,7 @@ pub async fn run(command: Command, admin: &Admin, json: bool) -> Result<()> {
         }
     };
     let report = admin.group(&group).await;
-    let report = if changed { report.context(output::UNSHOWN)? } else { report? };
+    let report = if changed { report.map_err(Error::after_change)? } else { report? };
     Ok(if json { output::print_json([report]) } else { print_details(report) }?)
 }
 

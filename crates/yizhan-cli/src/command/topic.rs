@@ -5,10 +5,10 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt};
 use yizhan::{
-    ErrorKind,
+    Error, ErrorKind,
     admin::{Admin, Sequence, TopicChange, TopicReport},
 };
 use yizhan_core::notation::{parse_duration, parse_limit, parse_size, show_duration, show_size};
@@ -100,7 +100,7 @@ pub async fn run(command: Command, admin: &Admin, json: bool) -> Result<()> {
                 "Drop the {messages} messages of {topic}, consumed, waiting or scheduled"
             ))?;
             admin.purge_topic(&topic).await?;
-            print(vec![admin.topic(&topic).await.context(output::UNSHOWN)?], json)
+            print(vec![admin.topic(&topic).await.map_err(Error::after_change)?], json)
         }
         Command::Delete { topic, consent } => {
             let messages = admin.topic(&topic).await.map(|t| t.messages + t.scheduled)?;
@@ -122,7 +122,7 @@ async fn set(admin: &Admin, settings: Settings, json: bool) -> Result<()> {
             TopicChange { queues, dedup_window, max_age, max_bytes, quota, standard },
         )
         .await?;
-    print(vec![admin.topic(&topic).await.context(output::UNSHOWN)?], json)
+    print(vec![admin.topic(&topic).await.map_err(Error::after_change)?], json)
 }
 
 async fn peek(admin: &Admin, topic: &str, from: Sequence, max: usize, json: bool) -> Result<()> {

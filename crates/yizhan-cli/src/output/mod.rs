@@ -13,9 +13,6 @@ use indicatif::{ProgressBar, ProgressStyle};
 pub use prose::{describe_failures, describe_message, print_unreleased};
 use serde::Serialize;
 
-/// Goes before the error of a report that follows a change.
-pub const UNSHOWN: &str = "the change is made, but its result can't be shown";
-
 pub fn json_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
     serde_json::to_writer(&mut *out, value)?;
     out.write_all(b"\n")

@@ -5,11 +5,11 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use yizhan_core::{
-    GroupChange, GroupName, Ladder, OnDead, OrderBy, Result, Timestamp, TopicName,
+    Error, GroupChange, GroupName, Ladder, OnDead, OrderBy, Result, Timestamp, TopicName,
     operation::{Command, GroupReport, Position, Query, Reply, RewindTo},
 };
 
-use super::{Counted, OfGroup, Results, filter_of, unshown};
+use super::{Counted, OfGroup, Results, filter_of};
 use crate::http::{
     api::{Input, Nothing},
     front::Asker,
@@ -29,7 +29,7 @@ async fn change(
     command: impl FnOnce(GroupName) -> Command,
 ) -> Result<GroupReport> {
     asker.command(command(group.clone())).await?;
-    show(asker, OfGroup { group }, Nothing {}).await.map_err(unshown)
+    show(asker, OfGroup { group }, Nothing {}).await.map_err(Error::after_change)
 }
 
 #[derive(Deserialize, JsonSchema)]

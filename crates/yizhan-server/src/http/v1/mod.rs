@@ -188,12 +188,6 @@ impl Counted {
     }
 }
 
-/// For the failure of a report that follows a change, since any other kind says that nothing changed.
-fn unshown(cause: Error) -> Error {
-    let message = format!("the change is made, but its result can't be shown: {}", cause.message());
-    Error::new(ErrorKind::OutcomeUnknown, message)
-}
-
 fn filter_of(tags: Option<String>, sql: Option<String>) -> Result<Option<Filter>> {
     let is_sql = sql.is_some();
     if is_sql && tags.is_some() {

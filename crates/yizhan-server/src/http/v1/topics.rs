@@ -9,7 +9,7 @@ use yizhan_core::{
     operation::{Command, Query, Reply, TopicReport, Which},
 };
 
-use super::{Counted, OfTopic, unshown};
+use super::{Counted, OfTopic};
 use crate::http::{
     api::{Input, Nothing},
     front::Asker,
@@ -48,7 +48,7 @@ pub(super) async fn set(asker: Asker, of: OfTopic, settings: Settings) -> Result
         [dedup_window_ms, max_age_ms].map(|ms| ms.map(Duration::from_millis));
     let change = TopicChange { queues, dedup_window, max_age, max_bytes, quota, standard };
     asker.command(Command::SetTopic(of.topic.clone(), change)).await?;
-    show(asker, of, Nothing {}).await.map_err(unshown)
+    show(asker, of, Nothing {}).await.map_err(Error::after_change)
 }
 
 pub(super) async fn delete(
