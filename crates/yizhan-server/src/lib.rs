@@ -26,7 +26,6 @@ mod listener;
 mod lobby;
 mod native;
 mod platform;
-mod private_file;
 mod remoting;
 mod standing;
 mod station;

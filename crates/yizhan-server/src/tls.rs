@@ -48,7 +48,7 @@ impl Identity {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
                 let pem = self_signed()?;
                 // A server on a full disk must still start, so that its messages can be consumed.
-                if let Err(cause) = crate::private_file::save(path, pem.as_bytes()) {
+                if let Err(cause) = yizhan_engine::disk::save_private(path, pem.as_bytes()) {
                     tracing::warn!(
                         "can't save {}, so the next start makes another: {cause}",
                         path.display()

@@ -11,6 +11,7 @@
 mod buffer;
 mod file;
 mod memory;
+mod private;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod system;
@@ -20,6 +21,7 @@ use std::io;
 pub(crate) use buffer::SectorBuffer;
 pub use file::FileDisk;
 pub use memory::MemoryDisk;
+pub use private::save_private;
 pub(crate) use system::DESCRIPTOR_SHORTAGES;
 
 /// The unit of every read and write: offsets, lengths and buffer addresses are multiples of it.

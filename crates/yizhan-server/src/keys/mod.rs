@@ -202,7 +202,7 @@ impl Keys {
             let kept = Vec::from_iter(all.values().flat_map(|key| &key.kept));
             serde_json::to_vec_pretty(&kept)
                 .map_err(io::Error::from)
-                .and_then(|text| crate::private_file::save(file, &text))
+                .and_then(|text| yizhan_engine::disk::save_private(file, &text))
                 .map_err(|cause| {
                     Error::outcome_unknown(format_args!("can't save {}: {cause}", file.display()))
                 })?;

@@ -1,4 +1,6 @@
 //! Copies the broker's data directory to this machine, while the broker serves.
+//!
+//! It sets permissions and syncs directories itself, since a build for remote brokers has no engine.
 
 #[cfg(unix)]
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
