@@ -1,7 +1,7 @@
 //! A client's two ends: calls go in, and answers come out with their messages filled in.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::VecDeque,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -11,22 +11,17 @@ use futures_channel::{mpsc, oneshot};
 use futures_util::{Stream, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use yizhan_core::{
-    Batch, Error, ErrorKind, Reason, Result, SessionId, Span,
-    operation::{
-        Answer, Call, Grant, LeaseRun, Pulled, Reply, Returned, SendBack, Settlement, Verdict,
-    },
+    Batch, Result, SessionId,
+    operation::{Answer, Call},
     rights::Pass,
 };
 
 use super::{
     backup::{self, Backup},
+    filling::fill,
     shared::Shared,
 };
-use crate::{
-    files::Flaw,
-    state::{ConnectionId, Response},
-    store::{Damage, Fetched},
-};
+use crate::state::{ConnectionId, Response};
 
 /// Reads from the disk that one client can have under way.
 const READS_AHEAD: usize = 2;
@@ -148,7 +143,8 @@ impl Stream for Answers {
             if response.backup.is_none()
                 && let Some(fetched) = this.shared.reader.fetch_at_once(&response.extents)
             {
-                return Poll::Ready(Some(within(room, fill(&this.shared, response, Ok(fetched)))));
+                let answer = fill(&this.shared, without_messages(response), Ok(fetched));
+                return Poll::Ready(Some(within(room, answer)));
             }
             this.read_from_disk(response, room);
         }
@@ -198,7 +194,7 @@ impl Answers {
                 }
             } else {
                 let fetched = shared.reader.fetch(&response.extents, buffer);
-                fill(&shared, response, fetched)
+                fill(&shared, without_messages(response), fetched)
             };
             let _ = done.send(within(room, answer));
         });
@@ -216,94 +212,4 @@ fn within(room: Option<Box<dyn Send>>, answer: Answer) -> Answer {
 
 fn without_messages(response: Response) -> Answer {
     Answer { number: response.number, result: response.result, messages: Batch::default() }
-}
-
-/// Completes an answer. A damaged message is marked in a list. In a grant, it is taken out and
-/// failed, so that it is neither forgotten nor in the way of the others.
-fn fill(shared: &Shared, response: Response, fetched: Result<Fetched, Flaw>) -> Answer {
-    let mut answer = without_messages(response);
-    let mut withdrawn = Vec::new();
-    match (fetched, &mut answer.result) {
-        (Ok(Fetched { messages, damaged }), result) => {
-            answer.messages = messages;
-            match result {
-                Ok(Reply::Listed(list)) => damaged.keys().for_each(|at| list[*at].damaged = true),
-                Ok(Reply::Waiting(list)) => damaged.keys().for_each(|at| list[*at].damaged = true),
-                Ok(Reply::Pulled(pulled)) => {
-                    if let Err(unreadable) = cut_at_damage(shared, pulled, &damaged) {
-                        *result = Err(unreadable);
-                    }
-                }
-                Ok(Reply::Story(story)) => {
-                    answer.messages.iter().for_each(|m| story.apply_filters(&m))
-                }
-                Ok(Reply::Granted(grant)) if !damaged.is_empty() => {
-                    withdrawn = withdraw(grant, |at| damaged.get(&at).map(verdict_on));
-                }
-                _ => {}
-            }
-        }
-        (Err(cause), result) => {
-            if let Ok(Reply::Granted(grant)) = result {
-                withdrawn = withdraw(grant, |_| Some(Verdict::HandBack { seen: false }));
-            }
-            let message = format!("can't read stored messages: {cause}; check the broker's disk");
-            tracing::error!("{message}");
-            *result = Err(Error::new(ErrorKind::Storage, message));
-        }
-    }
-    if !withdrawn.is_empty() {
-        let _ = shared.enter(|core, now| core.turn(now).settle(&withdrawn));
-    }
-    answer
-}
-
-/// Ends a pull before its first damaged message, and fails that one unless a later read may get it.
-/// So no commit can pass it until a later pull has, whose answer waits for the failure to be durable.
-fn cut_at_damage(
-    shared: &Shared,
-    pulled: &mut Pulled,
-    damaged: &BTreeMap<usize, Damage>,
-) -> Result<()> {
-    for (at, damage) in damaged {
-        let (item, by) = (&mut pulled.items[*at], "the broker".parse().expect("it is a name"));
-        item.damaged = true;
-        let Some(group) = pulled.owed_by.clone() else { continue };
-        let (message, verdict) = (Returned::Marked(item.mark), verdict_on(damage));
-        let may_pass = matches!(verdict, Verdict::Retry { .. });
-        if may_pass && *at == 0 {
-            return Err(Error::new(ErrorKind::Storage, damage.to_string()));
-        }
-        let back = SendBack { group, message, by, verdict, max_retries: None };
-        let fail = || shared.enter(|core, now| core.turn(now).send_back_marked(&back));
-        if may_pass || !matches!(fail(), Ok(Ok(false) | Err(_))) {
-            pulled.next = item.offset;
-            pulled.items.truncate(*at);
-            break;
-        }
-    }
-    Ok(())
-}
-
-/// A read error may pass, so it gets the ladder. A wrong checksum will not.
-fn verdict_on(damage: &Damage) -> Verdict {
-    let reason = Reason::new(&damage.to_string());
-    match damage {
-        Damage::Checksum | Damage::Gone => Verdict::DeadLetter(reason),
-        Damage::Unreadable(_) => Verdict::Retry { reason, after: None },
-    }
-}
-
-/// Takes the leases that `judge` has a verdict on out of a grant, and returns their settlements.
-fn withdraw(grant: &mut Grant, judge: impl Fn(usize) -> Option<Verdict>) -> Vec<Settlement> {
-    let (mut kept, mut settlements) = (Vec::new(), Vec::new());
-    for (at, (receipt, past)) in grant.leases().enumerate() {
-        let receipts = Span::one(receipt);
-        match judge(at) {
-            Some(verdict) => settlements.push(Settlement { receipts, verdict }),
-            None => kept.push(LeaseRun { receipts, past }),
-        }
-    }
-    grant.runs = kept;
-    settlements
 }

@@ -8,6 +8,7 @@ mod backup;
 mod committer;
 mod connection;
 mod core;
+mod filling;
 mod keeper;
 mod parts;
 mod readers;
