@@ -6,7 +6,7 @@
 //! | `paged/` | the collections that the state is kept in, which can outgrow memory |
 //! | `log/` | frames, segments and recovery |
 //! | `store/` | checkpoints and packs, and which file has what |
-//! | `files`, `reserve` | the names and headers of files, and the space kept for a full disk |
+//! | `files/`, `reserve` | the names, headers and flaws of files, and the space kept for a full disk |
 //! | `mending/` | [`verify`] and [`repair`] |
 //! | [`disk`] | the trait that all I/O goes through |
 //! | `runner/` | the lock and the threads that tie these together |
