@@ -10,6 +10,7 @@ use crate::{Ladder, Result, RetryPolicy, limits};
 /// A group's settings, which apply to all its topics.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct GroupSettings {
     /// The rule for failed messages.
     #[n(0)]

@@ -72,6 +72,7 @@ fn describe(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> {
         Stage::Removed { cause, sequence } => {
             writeln!(out, "  it had sequence {sequence}, and was {}", removed(*cause))
         }
+        other => writeln!(out, "  {other:?}"),
     }?;
     for group in &story.groups {
         writeln!(out, "  {}: {}", group.group, in_words(&group.state, explanation))?;
@@ -99,6 +100,7 @@ fn in_words(state: &GroupState, explanation: &Explanation) -> String {
         GroupState::FilteredOut => "filtered out".into(),
         GroupState::Skipped => "skipped: the group started after it, or was moved past it".into(),
         GroupState::Removed { cause } => removed(*cause).into(),
+        other => format!("{other:?}"),
     }
 }
 
@@ -108,5 +110,6 @@ fn removed(cause: Removal) -> &'static str {
         Removal::MaxAge => "dropped by the topic's maximum age",
         Removal::MaxBytes => "dropped by the topic's maximum size",
         Removal::IdleExpiry => "dropped by the group's idle expiry",
+        _ => "dropped",
     }
 }

@@ -43,6 +43,7 @@ pub struct Story {
 #[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(tag = "state", rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Stage {
     /// It is a half message that nobody has decided.
     #[n(0)]
@@ -102,6 +103,7 @@ pub enum Stage {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[cbor(index_only)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Removal {
     /// The topic was purged.
     #[n(0)]
@@ -143,6 +145,7 @@ pub struct GroupStory {
 #[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(tag = "state", rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum GroupState {
     /// It waits its turn.
     #[n(0)]

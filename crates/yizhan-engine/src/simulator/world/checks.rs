@@ -87,6 +87,7 @@ impl World {
                 assert_eq!(self.model.released[sequence.0 as usize], number);
                 Released
             }
+            other => panic!("the model has no stage like {other:?}"),
         };
         assert_eq!(told, expected);
         for told in story.groups {
