@@ -1,4 +1,4 @@
-//! `topic`, `group` and `dead`.
+//! `topic` and `group`, and what every command does before it destroys something.
 
 use std::time::Duration;
 
@@ -10,22 +10,9 @@ use yizhan_core::{
 
 use crate::{
     callers::Native,
-    server::{Server, run},
+    dead_letters::with_dead_letters,
+    server::{Server, until},
 };
-
-/// A server whose group `g` has the dead letters a, b and c, each with its body as its error.
-fn with_dead_letters() -> (Server, Vec<String>) {
-    let server = Server::start();
-    server.run("group set g --max-retries 0").text();
-    let ids =
-        server.pipe("send t --lines", b"a\nb\nc\x1b[2J\n").text().lines().map(Into::into).collect();
-    run(
-        server.command(&["consume", "t", "--group=g", "--idle=0s", "--exec", "cat >&2; false"]),
-        b"",
-    )
-    .text();
-    (server, ids)
-}
 
 #[test]
 fn a_topic_is_created_shown_peeked_purged_and_deleted() {
@@ -82,34 +69,6 @@ fn a_group_is_set_paused_rewound_and_deleted() {
         server.run(&format!("group {command}")).text();
         assert_eq!(consume(), then, "after {command}");
     }
-}
-
-#[test]
-fn dead_letters_are_listed_with_their_errors_and_as_text_only() {
-    let (server, ids) = with_dead_letters();
-    let list = server.run("dead list --group g").text();
-    assert!(list.starts_with(&ids[0]) && list.contains(": exit status: 1: a\n"), "{list}");
-    assert!(list.contains("c\\u{1b}[2J") && !list.contains('\x1b'));
-    server.run("dead list --group other").fails(1, "there is no group other");
-}
-
-#[test]
-fn redrive_and_drop_take_the_selected_dead_letters_or_else_all() {
-    let (server, ids) = with_dead_letters();
-    server
-        .run(&format!("dead drop --group g --yes --id {} --id NOSUCH", ids[0]))
-        .fails(1, "NOSUCH");
-    assert_eq!(
-        server.run("dead drop --group g --yes --error [2J").text(),
-        format!("{} dropped\n", ids[2])
-    );
-    server.run(&format!("dead redrive --group g --yes --id {}", ids[1])).text();
-    assert_eq!(server.run("consume t --group g --idle 0s").text(), "b\n");
-
-    let results = server.run("dead redrive --group g --yes --json").json();
-    assert_eq!(results, [json!({"id": ids[0], "topic": "t", "result": "redriven"})]);
-    let again = server.run("consume t --group g --idle 0s --json").json().remove(0);
-    assert_eq!([&again["id"], &again["attempt"]], [&json!(ids[0]), &json!(2)]);
 }
 
 #[test]
@@ -171,12 +130,20 @@ fn what_a_member_says_of_itself_is_shown_as_text_only() {
 }
 
 #[test]
-fn a_resend_skips_a_damaged_letter_unless_it_has_been_mended() {
+fn limits_are_set_shown_and_lifted_and_explain_tells_what_they_dropped() {
     let server = Server::start();
-    let file =
-        br#"{"topic": "t", "damaged": true} {"topic": "t", "damaged": true, "body": "mended"}"#;
-    let resent = server.pipe("dead resend - --yes", file);
-    assert!(resent.stderr.contains("message 1 is damaged"), "{resent:?}");
-    assert_eq!(resent.text().lines().count(), 1);
-    assert_eq!(server.run("topic peek t").text(), "mended\n");
+    let limits = server.run("topic create t --max-age 7d --max-size 60 --quota 1.5GiB").text();
+    assert!(limits.contains("max age 7d, max size 60 B, quota 1.5 GiB"), "{limits}");
+    server.run("topic set t --quota lots").fails(2, "write a size such as");
+    assert!(
+        server.run("group set g --topic t --idle-expiry 30d").text().contains("idle expiry: 30d")
+    );
+    server.run("send t a --key k").text();
+    server.run("send t b").text();
+    until(|| (server.progress()["expired"] == 1).then_some(()));
+    assert!(server.run("explain k").text().contains("dropped by the topic's maximum size"));
+
+    let lifted =
+        server.run("topic set t --max-age 0 --max-size 0 --quota 0 --json").json().remove(0);
+    assert!(["max_age_ms", "max_bytes", "quota"].iter().all(|limit| lifted[limit].is_null()));
 }

@@ -5,13 +5,12 @@ use crate::server::{Server, run, yizhan};
 #[test]
 fn a_paced_run_sends_exactly_its_share_and_batches_arrive_whole() {
     let data = tempfile::tempdir().unwrap();
-    let mut bench = std::process::Command::new(env!("CARGO_BIN_EXE_yizhan"));
-    bench.args(["bench", "--json", "--backend=tcp", "--connections=3", "--duration=50ms"]);
-    let output = bench.arg("--workload=paced-1000,send-batch").current_dir(&data).output().unwrap();
-    let rows =
-        serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
-    let counts = Vec::from_iter(rows.map(|row| row.unwrap()["messages"].as_u64().unwrap()));
-    assert!(matches!(counts[..], [50, batched] if batched > 0 && batched % 128 == 0), "{output:?}");
+    let mut bench =
+        yizhan(&["bench", "--json", "--backend=tcp", "--connections=3", "--duration=50ms"]);
+    bench.arg("--workload=paced-1000,send-batch").current_dir(&data);
+    let rows = run(bench, b"").json();
+    let counts = Vec::from_iter(rows.iter().map(|row| row["messages"].as_u64().unwrap()));
+    assert!(matches!(counts[..], [50, batched] if batched > 0 && batched % 128 == 0), "{rows:?}");
 }
 
 #[test]

@@ -1,28 +1,14 @@
 //! Running `yizhan bridge`, for the tests of each pair of brokers.
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    process::{Command, Stdio},
-    thread,
-    time::Duration,
-};
+use std::{collections::BTreeSet, fs, process::Stdio, thread, time::Duration};
 
 use serde_json::Value;
 
-use crate::server::{Ran, Running, Server, run, yizhan};
-
-/// Runs a command whose arguments have no spaces in them.
-pub fn line(text: &str, input: &str) -> Ran {
-    run(command(text), input.as_bytes())
-}
+use crate::server::{Running, Server, line, yizhan};
 
 pub fn in_background(text: &str) -> Running {
-    Running(command(text).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
-}
-
-fn command(text: &str) -> Command {
-    yizhan(&Vec::from_iter(text.split_whitespace()))
+    let mut command = yizhan(&Vec::from_iter(text.split_whitespace()));
+    Running(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
 }
 
 /// The command in a numbered step of a page of the manual, with real addresses for its own.
@@ -35,9 +21,9 @@ pub fn step(page: &str, number: u32, addresses: &[(&str, &str)]) -> String {
     addresses.iter().fold(command.into(), |command, (name, real)| command.replace(name, real))
 }
 
-/// All that a group has yet to get of a topic.
+/// All that a group can get of a topic now. `consume` asks the broker before it ends.
 pub fn drain(server: &Server, topic: &str, group: &str) -> Vec<Value> {
-    server.run(&format!("consume {topic} --group {group} --idle 1500ms --json")).json()
+    server.run(&format!("consume {topic} --group {group} --idle 200ms --json")).json()
 }
 
 pub fn bodies(messages: &[Value]) -> Vec<&str> {
@@ -56,19 +42,21 @@ pub struct Storm<'a> {
     pub to: &'a str,
     pub topic: &'a str,
     pub rounds: u64,
+    /// Enough messages that the bridge is still at work when it is killed.
+    pub each_round: u64,
 }
 
 impl Storm<'_> {
-    const EACH_ROUND: u64 = 4000;
     /// The last stands for no order key.
     const KEYS: u64 = 3;
 
     /// `restart` kills one side and brings it back.
     pub fn blow(&self, mut restart: impl FnMut(Victim)) {
-        let (Self { from, to, topic, rounds }, mut random) = (self, fastrand::Rng::with_seed(22));
+        let Self { from, to, topic, rounds, .. } = self;
+        let mut random = fastrand::Rng::with_seed(22);
         let bridge = format!("bridge --from {from} --to {to} --topic {topic}");
         for round in 0..*rounds {
-            let numbers = round * Self::EACH_ROUND..(round + 1) * Self::EACH_ROUND;
+            let numbers = round * self.each_round..(round + 1) * self.each_round;
             let lines = String::from_iter(numbers.map(|number| format!("{number:0300}\n")));
             let key = round % Self::KEYS;
             let key =
@@ -90,10 +78,10 @@ impl Storm<'_> {
         let (all, mut seen) = (drain(server, self.topic, "checker"), BTreeSet::new());
         let firsts = bodies(&all).into_iter().map(|body| body.parse().unwrap());
         let firsts: Vec<u64> = firsts.filter(|number| seen.insert(*number)).collect();
-        assert_eq!(firsts.len() as u64, self.rounds * Self::EACH_ROUND);
+        assert_eq!(firsts.len() as u64, self.rounds * self.each_round);
         for key in 0..Self::KEYS - 1 {
             assert!(
-                firsts.iter().filter(|own| *own / Self::EACH_ROUND % Self::KEYS == key).is_sorted()
+                firsts.iter().filter(|own| *own / self.each_round % Self::KEYS == key).is_sorted()
             );
         }
         all.len() - firsts.len()

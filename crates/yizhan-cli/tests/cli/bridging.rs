@@ -4,8 +4,8 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::{
-    bridges::{Storm, Victim, bodies, drain, in_background, line},
-    server::{Ran, Server, until},
+    bridges::{Storm, Victim, bodies, drain, in_background},
+    server::{Ran, Server, line, run, until},
 };
 
 fn bridge(from: &str, to: &str, rest: &str) -> Ran {
@@ -38,8 +38,8 @@ fn sorted(messages: &[Value]) -> String {
 
 /// Has the group `g` fail those that it gets whose bodies start with `bad`, and finish the others.
 fn work(server: &Server) {
-    let arguments = ["consume", "t", "--group", "g", "--idle", "1s", "--exec", "! grep -q ^bad"];
-    crate::server::run(server.command(&arguments), b"").text();
+    let arguments = ["consume", "t", "--group", "g", "--idle", "200ms", "--exec", "! grep -q ^bad"];
+    run(server.command(&arguments), b"").text();
 }
 
 #[test]
@@ -197,7 +197,7 @@ fn what_the_target_cannot_hold_stays_on_the_source_and_nothing_passes_it() {
     target.run("topic create t").text();
     send(&source, "a b", "");
     // RocketMQ separates keys by spaces.
-    crate::server::run(source.command(&["send", "t", "odd", "--key", "two words"]), b"").text();
+    run(source.command(&["send", "t", "odd", "--key", "two words"]), b"").text();
     send(&source, "c", "");
     for _ in 0..2 {
         bridge(&source.url(), &classic(&target), "--once").fails(1, "add --skip t/0/2");
@@ -285,7 +285,8 @@ fn a_retry_that_a_cluster_has_no_place_for_is_reported() {
 #[test]
 fn kills_of_the_bridge_and_of_either_side_lose_nothing_and_repeat_nothing() {
     let (mut source, mut target) = (Server::start(), Server::start());
-    let storm = Storm { from: &source.url(), to: &target.url(), topic: "t", rounds: 24 };
+    let storm =
+        Storm { from: &source.url(), to: &target.url(), topic: "t", rounds: 24, each_round: 4000 };
     storm.blow(|victim| {
         if victim == Victim::Source { &mut source } else { &mut target }.restart(Signal::KILL);
     });

@@ -15,7 +15,11 @@ use yizhan_core::{
     Batch, Result, SessionId,
     operation::{Answer, Call, Reply, Request},
 };
-use yizhan_wire::{Hello, MAGIC, Proof, VERSION, grpc, remoting::Packet, signature};
+use yizhan_wire::{
+    Hello, MAGIC, Proof, VERSION, grpc,
+    remoting::{Packet, code},
+    signature,
+};
 
 /// A name and a secret.
 pub type Key<'a> = Option<(&'a str, &'a str)>;
@@ -58,12 +62,17 @@ impl Http {
         stream
     }
 
-    pub fn ask(&self, line: &str, body: impl ToString) -> Response {
+    /// Sends a whole request, and leaves its response unread.
+    pub fn send(&self, line: &str, body: impl ToString) -> TcpStream {
         let body = body.to_string();
         let mut stream = self.begin(line, body.len());
         // A refusal need not wait for the body.
         let _ = stream.write_all(body.as_bytes());
-        Response::from(stream)
+        stream
+    }
+
+    pub fn ask(&self, line: &str, body: impl ToString) -> Response {
+        Response::from(self.send(line, body))
     }
 
     #[track_caller]
@@ -162,11 +171,30 @@ impl Remoting {
     }
 }
 
+/// A send in RocketMQ's classic protocol, of the body `x`.
+pub fn send(topic: &str, properties: &str) -> Packet {
+    Packet::request(code::SEND_SHORT, 1)
+        .with("a", "p")
+        .with("b", topic)
+        .with("i", properties)
+        .with_body("x")
+}
+
 pub fn signed(request: Packet, key: Key) -> Packet {
     let Some((name, secret)) = key else { return request };
     let request = request.with("AccessKey", name);
     let signature = request.signature(secret);
     request.with("Signature", signature)
+}
+
+/// A gRPC message with the id `1` and the body `x`.
+pub fn parcel(topic: &str) -> grpc::Parcel {
+    grpc::Parcel {
+        topic: Some(grpc::Resource { name: topic.into(), ..grpc::Resource::default() }),
+        head: Some(grpc::Head { id: "1".into(), ..grpc::Head::default() }),
+        body: "x".into(),
+        ..grpc::Parcel::default()
+    }
 }
 
 /// Makes one call with a message that announces a length, and gives the status of its first answer.

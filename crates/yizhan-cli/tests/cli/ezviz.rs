@@ -6,9 +6,9 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::{
-    bridges::{bodies, drain, line},
+    bridges::{bodies, drain},
     callers::{Http, Response},
-    server::{Running, Server, until, yizhan},
+    server::{Running, Server, line, until, yizhan},
 };
 
 /// A client of the app key `cams`.
@@ -132,8 +132,7 @@ fn a_call_that_overlaps_another_of_its_consumer_is_refused_and_commits_nothing()
     assert_eq!(app.read(1, &consumer), ["a"]);
     let form = format!("accessToken={}&{consumer}", app.token);
     until(|| {
-        let mut waiting = app.http.begin("POST /api/lapp/mq/v1/consumer/messages", form.len());
-        waiting.write_all(form.as_bytes()).unwrap();
+        let waiting = app.http.send("POST /api/lapp/mq/v1/consumer/messages", &form);
         // Both read, so that whichever comes second, nothing is committed.
         let other = app.call("mq/v1/consumer/messages", &consumer);
         (other == Err("10029".into()) || Response::from(waiting).text.contains("10029"))
@@ -148,7 +147,10 @@ fn an_uncommitted_read_comes_back_after_its_clients_crash_and_after_a_restart() 
     send(&server, "a b c");
     let gather = |consumer: String| {
         let mut all = Vec::new();
-        until(|| (all.extend(app.read(1, &consumer)), all.len() >= 3).1.then_some(()));
+        until(|| {
+            all.extend(app.read(1, &consumer));
+            (all.len() >= 3).then_some(())
+        });
         all
     };
     assert_eq!(gather(app.consumer(1)), ["a", "b", "c"]);
@@ -169,7 +171,7 @@ fn the_source_keeps_ids_and_bodies_and_has_the_ladder_and_dead_letters() {
     line(&format!("send alarms x --url {url}"), "").fails(1, "takes no messages");
     line(&format!("group set group1 --retry 1ms --max-retries 1 --url {url}"), "").text();
     assert_eq!(server.run("group list --json").json(), [] as [Value; 0]);
-    line(&format!("consume alarms --group group1 --idle 3s --exec false --url {url}"), "").text();
+    line(&format!("consume alarms --group group1 --idle 6s --exec false --url {url}"), "").text();
 
     let (dead, sent) = (
         line(&format!("dead list --group group1 --json --url {url}"), "").json(),

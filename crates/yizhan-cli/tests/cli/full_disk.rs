@@ -10,7 +10,7 @@ use std::{
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::server::{Running, Server, until};
+use crate::server::{PATIENCE, Running, Server, until};
 
 const LINES_PER_SEND: usize = 500;
 
@@ -47,8 +47,10 @@ impl SmallDisk {
     }
 }
 
+/// Numbers of 1,000 digits. Padding them with `format!` would take seconds.
 fn lines(from: usize, count: usize) -> String {
-    (from..from + count).map(|number| format!("{number:01000}\n")).collect()
+    let zeros = "0".repeat(992);
+    (from..from + count).map(|number| format!("{zeros}{number:08}\n")).collect()
 }
 
 /// Sends numbered lines until one is refused. Returns how many were stored, and the refusal.
@@ -101,8 +103,9 @@ fn consumed_messages_make_way_so_that_a_group_that_keeps_up_never_sees_a_refusal
     let disk = SmallDisk::new();
     let server = disk.serve();
     for from in (0..200_000).step_by(5000) {
-        server.pipe("send orders --lines", lines(from, 5000).as_bytes()).text();
-        assert!(consume(&server, 5000) == lines(from, 5000));
+        let text = lines(from, 5000);
+        server.pipe("send orders --lines", text.as_bytes()).text();
+        assert!(consume(&server, 5000) == text);
     }
 }
 
@@ -126,7 +129,7 @@ fn consuming_one_at_a_time_goes_on_when_another_program_takes_the_free_space() {
             assert_eq!(delivery.text().unwrap().parse(), Ok(number));
             acker.ack().await.unwrap();
         }
-        receiver.shutdown(std::time::Duration::from_secs(5)).await.unwrap();
+        receiver.shutdown(PATIENCE).await.unwrap();
     });
     hogs.push(disk.hog());
     server.restart(Signal::KILL);

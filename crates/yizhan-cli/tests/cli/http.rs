@@ -1,7 +1,5 @@
 //! Our HTTP API.
 
-use std::io::Write;
-
 use serde_json::{Value, json};
 
 use crate::{
@@ -107,9 +105,10 @@ fn each_outcome_does_what_it_says() {
     let settlements = outcomes.map(|(outcome, own)| json!({ "receipt": own["receipt"], "outcome": outcome, "reason": "why", "after_ms": 100 }));
     assert_eq!(settle(&http, settlements.collect()), vec![json!({}); 5]);
     let mut again = Vec::new();
-    while again.len() < 2 {
+    until(|| {
         again.extend(receive(&http, json!({ "max": 5, "wait_ms": 60_000 })));
-    }
+        (again.len() >= 2).then_some(())
+    });
     assert_eq!(each(&again, "attempt"), json!([2, 2]));
     let progress = server.progress();
     assert_eq!([&progress["acked"], &progress["discarded"], &progress["dead"]], [1, 1, 1]);
@@ -143,14 +142,13 @@ fn a_receive_never_changes_its_groups_filter() {
 #[test]
 fn a_poll_that_is_cut_off_takes_nothing_with_it() {
     let (server, http) = start();
-    let wish = json!({ "topic": "t", "wait_ms": 300_000, "lease_ms": 3_600_000 }).to_string();
+    let wish = json!({ "topic": "t", "wait_ms": 300_000, "lease_ms": 3_600_000 });
     receive(&http, json!({}));
     let members = |count| {
         until(|| (server.progress()["members"].as_array().unwrap().len() == count).then_some(()))
     };
     let poll = || {
-        let mut poll = http.begin("POST /v1/groups/g/receive", wish.len());
-        poll.write_all(wish.as_bytes()).unwrap();
+        let poll = http.send("POST /v1/groups/g/receive", &wish);
         members(1);
         poll
     };
@@ -208,7 +206,7 @@ fn administration_tells_what_the_command_line_tells() {
         &http,
         json!([{ "body": "a", "keys": ["k"] }, { "body": "b" }, { "body": "c", "keys": ["later"], "delay_ms": 3_600_000 }]),
     );
-    server.run("consume t --group g --idle 1s --exec false").text();
+    server.run("consume t --group g --idle 200ms --exec false").text();
     for (line, command) in [
         ("GET /v1/topics", "topic list"),
         ("GET /v1/groups", "group list"),
@@ -304,37 +302,24 @@ fn another_sites_page_cannot_reach_a_server_that_has_no_keys() {
 #[cfg(feature = "service-tests")]
 #[test]
 fn the_manuals_curl_and_python_work() {
+    use std::io::{BufRead, BufReader};
+
+    use crate::server::{Running, piped, run};
+
     let (server, _) = start();
     let page = include_str!("../../../../docs/http.md").replace("127.0.0.1:9876", &server.address);
     let block = |language: &str| {
         page.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0
     };
     let interpret = |program: &str, script: &str| {
-        let mut command = std::process::Command::new(program);
+        let mut command = piped(program);
         command.args(["-c", script]).env("no_proxy", "*").env("PYTHONUNBUFFERED", "1");
         command
-            .stdin(std::process::Stdio::piped())
-            .stdout(std::process::Stdio::piped())
-            .stderr(std::process::Stdio::piped());
-        command
     };
-    assert!(
-        crate::server::run(interpret("sh", block("sh")), b"")
-            .text()
-            .contains(r#""body":"order 123""#)
-    );
+    assert!(run(interpret("sh", block("sh")), b"").text().contains(r#""body":"order 123""#));
     assert!(block("python").lines().count() <= 10);
-    let mut consumer =
-        crate::server::Running(interpret("python3", block("python")).spawn().unwrap());
-    let mut line = String::new();
-    std::io::BufRead::read_line(
-        &mut std::io::BufReader::new(consumer.0.stdout.take().unwrap()),
-        &mut line,
-    )
-    .unwrap();
-    assert_eq!(line, "order 123\n");
-    until(|| {
-        (server.run("group show billing --json").json()[0]["subscriptions"][0]["acked"] == 1)
-            .then_some(())
-    });
+    let mut consumer = Running(interpret("python3", block("python")).spawn().unwrap());
+    let mut printed = BufReader::new(consumer.0.stdout.take().unwrap()).lines();
+    assert_eq!(printed.next().unwrap().unwrap(), "order 123");
+    until(|| (server.progress_of("billing")["acked"] == 1).then_some(()));
 }

@@ -7,14 +7,13 @@ use serde_json::json;
 use yizhan_wire::remoting::{Packet, code};
 
 use crate::{
-    bridges::line,
     callers::{Http, Native, Remoting, Response, signed},
-    server::{Running, Server, run, serve, start, until, yizhan},
+    server::{Ran, Running, Server, line, run, serve, start, until, yizhan},
 };
 
 impl Server {
     /// Runs a command with a key whose secret is its name and then `-secret`.
-    pub fn run_as(&self, key: &str, text: &str, input: &str) -> crate::server::Ran {
+    pub fn run_as(&self, key: &str, text: &str, input: &str) -> Ran {
         line(&format!("{text} --url yizhan://{key}:{key}-secret@{}", self.address), input)
     }
 
@@ -57,8 +56,7 @@ fn the_first_key_closes_the_server_and_revoking_the_last_does_not_open_it() {
     let recover =
         format!("key create root --secret-stdin --data-dir {}", server.data.path().display());
     line(&recover, "root-secret").fails(1, "is locked");
-    server.process.signal(Signal::TERM);
-    server.process.wait();
+    server.stop(Signal::TERM);
     line(&recover, "root-secret").text();
     let in_place = format!("key list --json --url file:{}?wait=1s", server.data.path().display());
     assert_eq!(line(&in_place, "").json()[0]["name"], "root");
@@ -83,9 +81,7 @@ fn revoking_a_key_ends_what_is_open_under_it() {
     bearer.json("POST /v1/groups/g/receive", json!({ "topic": "t" }));
     bearer.ask("POST /v1/tokens", "").fails(403, "can't be renewed");
 
-    let wish = json!({ "topic": "t", "wait_ms": 300_000 }).to_string();
-    let mut poll = http.begin("POST /v1/groups/g/receive", wish.len());
-    std::io::Write::write_all(&mut poll, wish.as_bytes()).unwrap();
+    let poll = http.send("POST /v1/groups/g/receive", json!({ "topic": "t", "wait_ms": 300_000 }));
     let url = format!("yizhan://app:app-secret@{address}");
     let _consumer = Running(
         yizhan(&["consume", "t", "--group", "g", "--url", &url])
@@ -130,22 +126,15 @@ fn a_send_that_shares_a_call_with_a_refused_one_is_stored() {
 
 #[test]
 fn the_log_names_the_key_of_each_administrative_action_and_no_secret() {
-    let data = tempfile::tempdir().unwrap();
-    let mut process = Running(serve(data.path(), "127.0.0.1:0").spawn().unwrap());
-    let mut log = std::io::BufReader::new(process.0.stderr.take().unwrap());
-    let mut said = String::new();
-    std::io::BufRead::read_line(&mut log, &mut said).unwrap();
-    let address = said.split_once("yizhan://").unwrap().1.split(' ').next().unwrap().to_owned();
-    let mut server = Server { process, address, data };
+    let (mut server, log) = Server::start_logging();
     server.add_key("root", "");
     server.run_as("root", "topic create t", "").text();
     Http::to(&server.address, Some(("root", "root-secret"))).json("POST /v1/topics/t/purge", "");
     let wrong =
         line(&format!("topic list --url yizhan://root:wrong-secret@{}", server.address), "");
     wrong.fails(1, "secret is wrong");
-    server.process.signal(Signal::TERM);
-    server.process.wait();
-    log.read_to_string(&mut said).unwrap();
+    server.stop(Signal::TERM);
+    let said = Vec::from_iter(log).join("\n");
     assert!(
         said.contains("made the key root")
             && said.contains("asked to purge the topic t key=\"root\""),

@@ -3,20 +3,18 @@
 use std::{
     io::{Read, Write},
     net::TcpStream,
-    process::{Command, Stdio},
     sync::atomic::{AtomicBool, Ordering},
     thread,
     time::Duration,
 };
 
 use flate2::{
-    Compression,
-    write::{GzEncoder, ZlibEncoder},
+    Compression, Crc,
+    write::{DeflateEncoder, GzEncoder},
 };
-use futures_util::future::join_all;
 use prost::Message as _;
 use serde_json::json;
-use yizhan::{ErrorKind, Message, admin::GroupChange};
+use yizhan::Message;
 use yizhan_core::{
     Sequence,
     operation::{Position, Query, Request},
@@ -27,8 +25,8 @@ use yizhan_wire::{
 };
 
 use crate::{
-    callers::{self, Http, Native, Remoting, Response},
-    server::{Server, start, until},
+    callers::{self, Http, Native, Remoting, Response, parcel, send},
+    server::{Server, piped, serve, start, until},
 };
 
 /// The kernel refuses it more than this much writable memory, used or not.
@@ -36,14 +34,11 @@ const CAP_KIB: usize = 400 << 10;
 
 /// Does something to such a server, while another client sends small and large messages.
 fn beside_a_good_client(abuse: impl FnOnce(&Server)) {
-    let (data, mut command) = (tempfile::tempdir().unwrap(), Command::new("sh"));
+    let (data, mut command) = (tempfile::tempdir().unwrap(), piped("sh"));
     let script = format!(
         "ulimit -d {CAP_KIB}; exec \"$0\" serve --listen 127.0.0.1:0 --max-in-flight 32MiB --data-dir \"$1\""
     );
-    command
-        .args(["-c", &script, env!("CARGO_BIN_EXE_yizhan")])
-        .arg(data.path())
-        .stderr(Stdio::piped());
+    command.args(["-c", &script, env!("CARGO_BIN_EXE_yizhan")]).arg(data.path());
     // Or the cap would have to depend on the number of cores.
     command.env("TOKIO_WORKER_THREADS", "1").env("MALLOC_ARENA_MAX", "2");
     let (process, address) = start(command).unwrap();
@@ -74,9 +69,30 @@ fn is_closed(stream: &mut TcpStream) -> bool {
         .map_or_else(|cause| cause.kind() == std::io::ErrorKind::ConnectionReset, |_| true)
 }
 
-fn bomb<W: Write>(mut encoder: W) -> W {
-    (0..512).for_each(|_| encoder.write_all(&[0; 1 << 20]).unwrap());
-    encoder
+/// What a bomb unpacks to, in zeros. It is more than the cap.
+const BOMB_MIB: u32 = 512;
+
+/// A bomb's deflate stream and its CRC. It repeats one packed MiB, since packing all takes seconds.
+fn deflated_zeros() -> (Vec<u8>, Crc) {
+    const EMPTY_LAST_BLOCK: [u8; 2] = [3, 0];
+    let (zeros, mut packer) =
+        (vec![0; 1 << 20], DeflateEncoder::new(Vec::new(), Compression::fast()));
+    packer.write_all(&zeros).unwrap();
+    packer.flush().unwrap();
+    let (mut one, mut all) = (Crc::new(), Crc::new());
+    one.update(&zeros);
+    (0..BOMB_MIB).for_each(|_| all.combine(&one));
+    ([packer.get_ref().repeat(BOMB_MIB as usize), EMPTY_LAST_BLOCK.into()].concat(), all)
+}
+
+fn zlib_bomb() -> Vec<u8> {
+    let adler = (((BOMB_MIB << 20) % 65_521) << 16) | 1;
+    [&[0x78, 1][..], &deflated_zeros().0, &adler.to_be_bytes()].concat()
+}
+
+fn gzip_bomb() -> Vec<u8> {
+    let (header, (stream, crc)) = ([0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff], deflated_zeros());
+    [&header[..], &stream, &crc.sum().to_le_bytes(), &crc.amount().to_le_bytes()].concat()
 }
 
 #[test]
@@ -114,19 +130,11 @@ fn each_input_past_a_limit_is_refused_on_each_protocol() {
         );
 
         let mut remoting = Remoting::to(address);
-        let send = |topic: &str, properties: &str| {
-            Packet::request(code::SEND_SHORT, 1)
-                .with("a", "p")
-                .with("b", topic)
-                .with("i", properties)
-                .with_body("x")
-        };
         let properties =
             String::from_iter(many.iter().map(|(name, value)| format!("{name}\u{1}{value}\u{2}")));
-        let packed = bomb(ZlibEncoder::new(Vec::new(), Compression::fast())).finish().unwrap();
         for (request, limit) in [
             (send("t", "").with_body(body.clone()), "4 MiB"),
-            (send("t", "").with("f", 1).with_body(packed), "once decompressed"),
+            (send("t", "").with("f", 1).with_body(zlib_bomb()), "once decompressed"),
             (send("t", &format!("TAGS\u{1}{long}")), "31 KiB"),
             (send("t", &properties), "128"),
             (send("t", &format!("__SHARDINGKEY\u{1}{key}")), "1 KiB"),
@@ -140,34 +148,19 @@ fn each_input_past_a_limit_is_refused_on_each_protocol() {
         remoting.0.write_all(&((16 << 20) + 1_u32).to_be_bytes()).unwrap();
         assert!(is_closed(&mut remoting.0));
 
-        let (head, packed) = (
-            grpc::Head { id: "1".into(), ..grpc::Head::default() },
-            bomb(GzEncoder::new(Vec::new(), Compression::fast())).finish().unwrap(),
-        );
-        let named =
-            |name: &str| Some(grpc::Resource { name: name.into(), ..grpc::Resource::default() });
-        let parcel = |head: grpc::Head| grpc::Parcel {
-            topic: named("t"),
-            head: Some(head),
-            body: "x".into(),
-            ..grpc::Parcel::default()
+        let with = |change: &dyn Fn(&mut grpc::Head)| {
+            let mut own = parcel("t");
+            change(own.head.as_mut().unwrap());
+            own
         };
+        let packed = grpc::Parcel { body: gzip_bomb().into(), ..with(&|head| head.encoding = 2) };
         for (parcel, limit) in [
-            (grpc::Parcel { body: body.into(), ..parcel(head.clone()) }, "4 MiB"),
-            (
-                grpc::Parcel {
-                    body: packed.into(),
-                    ..parcel(grpc::Head { encoding: 2, ..head.clone() })
-                },
-                "once decompressed",
-            ),
-            (parcel(grpc::Head { tag: Some(long), ..head.clone() }), "31 KiB"),
-            (
-                grpc::Parcel { properties: many.into_iter().collect(), ..parcel(head.clone()) },
-                "128",
-            ),
-            (parcel(grpc::Head { order_key: Some(key.clone()), ..head.clone() }), "1 KiB"),
-            (grpc::Parcel { topic: named(&key), ..parcel(head) }, "127"),
+            (grpc::Parcel { body: body.into(), ..parcel("t") }, "4 MiB"),
+            (packed, "once decompressed"),
+            (with(&|head| head.tag = Some(long.clone())), "31 KiB"),
+            (grpc::Parcel { properties: many.into_iter().collect(), ..parcel("t") }, "128"),
+            (with(&|head| head.order_key = Some(key.clone())), "1 KiB"),
+            (parcel(&key), "127"),
         ] {
             let message =
                 grpc::SendMessage { messages: vec![parcel.encode_to_vec().into()] }.encode_to_vec();
@@ -236,9 +229,8 @@ fn clients_that_never_read_are_cut_off_before_they_fill_the_memory() {
         }));
         let is_cut = |mut stream: &TcpStream| stream.write(&[0]).is_err();
         until(|| {
-            (thread::sleep(Duration::from_millis(100)), deaf.iter().any(|caller| is_cut(&caller.0)))
-                .1
-                .then_some(())
+            thread::sleep(Duration::from_millis(100));
+            deaf.iter().any(|caller| is_cut(&caller.0)).then_some(())
         });
     });
 }
@@ -264,7 +256,7 @@ fn connections_that_never_say_who_they_are_make_way() {
 #[test]
 fn a_full_server_makes_way_for_a_client_at_the_cost_of_silent_connections() {
     let data = tempfile::tempdir().unwrap();
-    let mut command = crate::server::serve(data.path(), "127.0.0.1:0");
+    let mut command = serve(data.path(), "127.0.0.1:0");
     command.args(["--max-connections", "4"]);
     let (process, address) = start(command).unwrap();
     let server = Server { process, address, data };
@@ -272,51 +264,13 @@ fn a_full_server_makes_way_for_a_client_at_the_cost_of_silent_connections() {
     server.run("send t x").text();
 }
 
-#[tokio::test]
-async fn topics_and_groups_are_made_only_up_to_their_limits() {
-    let mq = yizhan::Client::builder()
-        .timeout(Duration::from_secs(300))
-        .connect("memory:")
-        .await
-        .unwrap();
-    let admin = mq.admin();
-    for thousand in 0..100 {
-        let making = (0..1000).map(async |number| {
-            let name = format!("{thousand}-{number}");
-            tokio::try_join!(
-                mq.send(&name, Message::default()),
-                admin.set_group(&name, GroupChange::default())
-            )
-            .unwrap();
-        });
-        join_all(making).await;
-    }
-    for refusal in [
-        mq.send("more", Message::default()).await.unwrap_err(),
-        mq.consumer("0-0").follow("more").receiver().await.unwrap_err(),
-        mq.consumer("more").follow("0-0").receiver().await.unwrap_err(),
-    ] {
-        assert!(
-            refusal.kind() == ErrorKind::LimitExceeded && refusal.message().contains("100,000"),
-            "{refusal}"
-        );
-    }
-    mq.send("0-0", Message::default()).await.unwrap();
-    admin.delete_topic("0-1").await.unwrap();
-    mq.send("more", Message::default()).await.unwrap();
-}
-
 #[test]
 fn a_batch_is_held_to_its_limit_at_the_size_that_is_stored() {
     let server = Server::start();
     let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
     packer.write_all(&vec![0; 4 << 20]).unwrap();
-    let parcel = grpc::Parcel {
-        topic: Some(grpc::Resource { name: "t".into(), ..grpc::Resource::default() }),
-        head: Some(grpc::Head { id: "1".into(), encoding: 2, ..grpc::Head::default() }),
-        body: packer.finish().unwrap().into(),
-        ..grpc::Parcel::default()
-    };
+    let mut parcel = grpc::Parcel { body: packer.finish().unwrap().into(), ..parcel("t") };
+    parcel.head.as_mut().unwrap().encoding = 2;
     let send =
         grpc::SendMessage { messages: vec![parcel.encode_to_vec().into(); 5] }.encode_to_vec();
     let status = callers::grpc(&server.address, None, "SendMessage", &send, send.len()).unwrap();

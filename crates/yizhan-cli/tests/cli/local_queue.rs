@@ -27,7 +27,7 @@ fn be_the_victim(url: &str) -> ! {
         println!("\n{FAILED}{}", slice.len());
         Err("the bank is down".into())
     };
-    let consumer = mq.consumer("g").follow("t").concurrency(5).lease(Duration::from_secs(1));
+    let consumer = mq.consumer("g").follow("t").concurrency(5).lease(Duration::from_secs(3));
     let queue = OnError::local_queue(2000, |_| std::future::pending());
     let _pool = mq.wait(consumer.batch(10, Duration::ZERO).on_error(queue).start(fail)).unwrap();
     loop {

@@ -8,6 +8,7 @@ mod bridges;
 mod bridging;
 mod callers;
 mod crashing;
+mod dead_letters;
 mod executing;
 mod ezviz;
 mod full_disk;

@@ -1,13 +1,10 @@
-//! Metrics, health, settings, logs, and the commands of the person on call.
+//! Metrics, health, and what the person on call sees in a terminal.
 
-use std::fs;
-
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
-    bridges::{bodies, drain, line},
     callers::Http,
-    server::{Server, run, serve, start, yizhan},
+    server::{Server, line},
 };
 
 fn metrics(server: &Server) -> String {
@@ -64,18 +61,17 @@ fn only_health_is_open_once_there_is_a_key() {
 #[cfg(feature = "service-tests")]
 #[test]
 fn promtool_accepts_the_metrics_the_rules_and_the_dashboards_queries() {
+    use crate::server::{piped, run};
+
     let server = Server::start();
     server.run("group set g --topic t").text();
     let promtool = |what: &str, input: &str| {
-        let mut command = std::process::Command::new("promtool");
-        command
-            .args(what.split(' '))
-            .stdin(std::process::Stdio::piped())
-            .stderr(std::process::Stdio::piped());
+        let mut command = piped("promtool");
+        command.args(what.split(' '));
         run(command, input.as_bytes()).text();
     };
     let (page, rules) = (metrics(&server), include_str!("../../../../deploy/alerts.yml"));
-    let dashboard: Value =
+    let dashboard: serde_json::Value =
         serde_json::from_str(include_str!("../../../../deploy/grafana.json")).unwrap();
     let queries = dashboard["panels"].as_array().unwrap().iter().map(|panel| {
         json!({ "record": format!("panel{}", panel["id"]), "expr": panel["targets"][0]["expr"].as_str().unwrap().replace("$__rate_interval", "5m") })
@@ -90,88 +86,6 @@ fn promtool_accepts_the_metrics_the_rules_and_the_dashboards_queries() {
             .filter(|word| word.starts_with("yizhan_"));
         names.for_each(|name| assert!(page.contains(&format!("\n{name}")), "{name}"));
     }
-}
-
-#[test]
-fn flags_win_over_the_environment_and_that_over_the_file() {
-    let folder = tempfile::tempdir().unwrap();
-    let file = folder.path().join("yizhan.toml");
-    let serve_with = |text: &str, variables: &[(&str, &str)], flags: &[&str]| {
-        fs::write(&file, text).unwrap();
-        let mut command = yizhan(&["serve", "--config", file.to_str().unwrap()]);
-        command.args(flags).envs(variables.iter().copied());
-        start(command).map(|(_, address)| address.split(':').next().unwrap().to_owned())
-    };
-    let (text, listen) = (
-        "\u{feff}data-dir = 'data'\r\nlisten = '127.0.0.1:0'\r\nallow-anonymous = true",
-        ("YIZHAN_LISTEN", "127.0.0.2:0"),
-    );
-    assert_eq!(serve_with(text, &[], &[]).unwrap(), "127.0.0.1");
-    assert_eq!(serve_with(text, &[listen], &[]).unwrap(), "127.0.0.2");
-    assert_eq!(serve_with(text, &[listen], &["--listen=127.0.0.3:0"]).unwrap(), "127.0.0.3");
-    assert!(
-        serve_with(text, &[("YIZHAN_ALLOW_ANONYMOUS", "false")], &["--listen=0.0.0.0:0"])
-            .unwrap_err()
-            .contains("not a loopback")
-    );
-    assert!(serve_with("data_dir = 'x'", &[], &[]).unwrap_err().contains("did you mean data-dir?"));
-    assert!(
-        serve_with("zzz = 1", &[], &[]).unwrap_err().contains("the settings are data-dir, listen")
-    );
-}
-
-#[test]
-fn the_log_can_be_json() {
-    let data = tempfile::tempdir().unwrap();
-    let mut command = serve(data.path(), "127.0.0.1:0");
-    let mut process =
-        crate::server::Running(command.args(["--log-format", "json"]).spawn().unwrap());
-    let first: Value = serde_json::Deserializer::from_reader(process.0.stderr.take().unwrap())
-        .into_iter()
-        .next()
-        .unwrap()
-        .unwrap();
-    assert!(
-        first["level"] == "INFO" && first["message"].as_str().unwrap().starts_with("listening on")
-    );
-}
-
-#[test]
-fn dead_letters_are_exported_and_sent_back_once() {
-    let server = Server::start();
-    server.run("group set g --topic t --max-retries 0").text();
-    server
-        .pipe("send t --tag T --key k --order-key o --dedup-key d --prop a=杭州", b"\xff\0")
-        .text();
-    server.run("send t plain").text();
-    server.run("consume t --group g --idle 1s --exec false").text();
-    let exported = server.run("dead export --group g").text();
-
-    server
-        .pipe("dead resend - --yes", format!("{exported}{{\"topic\": \"t\"}}").as_bytes())
-        .fails(1, "in message 3 of -");
-    let as_saved = format!("\u{feff}{}\r\n", exported.replace('\n', "\r\n"));
-    let in_utf_16 = Vec::from_iter(as_saved.encode_utf16().flat_map(u16::to_le_bytes));
-    let ids = [as_saved.as_bytes(), &in_utf_16]
-        .map(|file| server.pipe("dead resend - --yes", file).text());
-    assert_eq!((&ids[0], ids[0].lines().count()), (&ids[1], 2));
-    let all = server.run("topic peek t --json").json();
-    let essence = |own: &Value| {
-        ["body", "body_base64", "tag", "keys", "order_key", "properties"]
-            .map(|name| own[name].clone())
-    };
-    assert_eq!(
-        Vec::from_iter(all[2..].iter().map(essence)),
-        Vec::from_iter(all[..2].iter().map(essence))
-    );
-
-    let mut mended: Value = serde_json::from_str(exported.lines().next().unwrap()).unwrap();
-    (mended["body"], mended["body_base64"]) = (json!("mended"), Value::Null);
-    server.pipe("dead resend - --yes", mended.to_string().as_bytes()).text();
-    assert_eq!(server.run("topic peek t --json").json()[4]["body"], "mended");
-
-    server.pipe("dead resend - --topic other --yes", br#"{"body": "typed by hand"}"#).text();
-    assert_eq!(bodies(&drain(&server, "other", "g")), ["typed by hand"]);
 }
 
 #[test]
@@ -210,5 +124,5 @@ fn help_has_examples_and_a_shell_has_completions() {
     assert!(
         line("dead redrive --help", "").text().contains("Examples:\n  yizhan dead redrive --group")
     );
-    assert!(run(yizhan(&["completions", "bash"]), b"").text().contains("--dedup-key"));
+    assert!(line("completions bash", "").text().contains("--dedup-key"));
 }

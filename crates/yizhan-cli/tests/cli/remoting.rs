@@ -1,16 +1,15 @@
 //! RocketMQ's protocol, frame by frame. The stock clients have tests of their own, in `interop`.
 
 use std::{
-    io::{BufRead, BufReader, Read, Write},
+    io::{Read, Write},
     net::TcpStream,
-    time::Duration,
 };
 
 use serde_json::{Value, json};
 use yizhan_wire::remoting::{Format, Packet, code};
 
-use crate::callers::{Http, Remoting as Caller, signed};
-use crate::server::{Running, Server, run, serve, start};
+use crate::callers::{Http, Remoting as Caller, send, signed};
+use crate::server::{PATIENCE, Server, run, serve, start};
 
 impl Caller {
     fn broker_address(&mut self) -> Value {
@@ -18,14 +17,6 @@ impl Caller {
         serde_json::from_slice::<Value>(&route.body).unwrap()["brokerDatas"][0]["brokerAddrs"]["0"]
             .take()
     }
-}
-
-fn send(topic: &str, properties: &str) -> Packet {
-    Packet::request(code::SEND_SHORT, 1)
-        .with("a", "p")
-        .with("b", topic)
-        .with("i", properties)
-        .with_body("x")
 }
 
 /// That of a client with one consumer of the topic `t` in the group `g`, or with none.
@@ -129,15 +120,10 @@ fn a_client_is_told_the_address_that_it_dialled_or_the_advertised_one() {
 
 #[test]
 fn an_old_client_that_asks_for_a_route_gets_a_hint_in_the_log() {
-    let data = tempfile::tempdir().unwrap();
-    let mut server = Running(serve(data.path(), "127.0.0.1:0").spawn().unwrap());
-    let mut log = BufReader::new(server.0.stderr.take().unwrap()).lines().map(Result::unwrap);
-    let address = log
-        .find_map(|line| Some(line.split_once("yizhan://")?.1.split(' ').next()?.to_owned()))
-        .unwrap();
+    let (server, mut log) = Server::start_logging();
     let mut request = Packet::request(code::ROUTE, 1).with("topic", "t");
     request.version = 293;
-    Caller::to(&address).ask(request);
+    Caller::to(&server.address).ask(request);
     assert!(log.find(|line| line.contains("WARN")).unwrap().contains("serve with --vip"));
 }
 
@@ -217,6 +203,6 @@ fn a_reply_reaches_a_requester_whose_key_covers_only_its_namespace() {
     let mut reply = send("replies", "REPLY_TO_CLIENT\u{1}c").with("ns", "east").with("nsd", true);
     reply.code = code::SEND_REPLY_SHORT;
     assert_eq!(replier.ask(signed(reply, key)).code, code::OK);
-    requester.0.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+    requester.0.set_read_timeout(Some(PATIENCE)).unwrap();
     assert_eq!(requester.wait_for(|packet| packet.code == code::PUSH_REPLY).body, "x");
 }

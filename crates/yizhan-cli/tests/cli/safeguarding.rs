@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use tokio::task::block_in_place;
 use yizhan::{Client, ErrorKind, Message, admin::Sequence};
 
-use crate::server::{Ran, Server, run, serve, until, yizhan};
+use crate::server::{Ran, Server, eventually, run, serve, yizhan};
 
 fn offline(command: &str, directory: &Path) -> Ran {
     run(
@@ -28,7 +28,8 @@ fn offline(command: &str, directory: &Path) -> Ran {
     )
 }
 
-fn flip(file: &Path, text: &str) {
+/// Damages the first place in a file that has some text.
+pub fn flip(file: &Path, text: &str) {
     let mut bytes = fs::read(file).unwrap();
     let at = bytes.windows(text.len()).position(|window| window == text.as_bytes()).unwrap();
     bytes[at] ^= 1;
@@ -62,7 +63,7 @@ async fn a_backup_under_load_restores_whole() {
             }
         }
     });
-    block_in_place(|| until(|| server.data.path().join("checkpoint").exists().then_some(())));
+    eventually(async || server.data.path().join("checkpoint").exists()).await;
     let (before, backup) = (confirmed.load(SeqCst), TempDir::new_in(parent.path()).unwrap());
     block_in_place(|| server.run(&format!("backup {}", backup.path().display())).text());
     stop.store(true, SeqCst);
@@ -126,8 +127,7 @@ fn verify_passes_what_a_crash_leaves_and_needs_a_directory_that_nobody_serves() 
     let mut server = Server::start();
     server.pipe("send t --lines", b"a\nb\n").text();
     offline("verify", server.data.path()).fails(1, "is locked");
-    server.process.signal(Signal::KILL);
-    server.process.wait();
+    server.stop(Signal::KILL);
 
     assert_eq!(offline("verify", server.data.path()).text(), "sound: 2 messages, 92 B\n");
     assert!(offline("repair", server.data.path()).text().starts_with("nothing is damaged"));
@@ -139,8 +139,7 @@ fn a_repair_saves_all_but_the_damaged_message_and_keeps_the_original() {
     let mut server = Server::start();
     let ids = server.pipe("send t --lines", b"first\nsecond\nthird\nfourth\n").text();
     assert_eq!(server.run("consume t --group g --max 1").text(), "first\n");
-    server.process.signal(Signal::TERM);
-    server.process.wait();
+    server.stop(Signal::TERM);
     let (data, segment) =
         (server.data.path().to_owned(), server.data.path().join("0000000001.log"));
     flip(&segment, "third");
@@ -161,23 +160,4 @@ fn a_repair_saves_all_but_the_damaged_message_and_keeps_the_original() {
     server = Server::start_in(server.data);
     assert_eq!(server.run("consume t --group g --max 2").text(), "second\nfourth\n");
     assert_eq!(server.progress()["dead"], 1);
-}
-
-#[test]
-fn limits_are_set_shown_and_lifted_and_explain_tells_what_they_dropped() {
-    let server = Server::start();
-    let limits = server.run("topic create t --max-age 7d --max-size 60 --quota 1.5GiB").text();
-    assert!(limits.contains("max age 7d, max size 60 B, quota 1.5 GiB"), "{limits}");
-    server.run("topic set t --quota lots").fails(2, "write a size such as");
-    assert!(
-        server.run("group set g --topic t --idle-expiry 30d").text().contains("idle expiry: 30d")
-    );
-    server.run("send t a --key k").text();
-    server.run("send t b").text();
-    until(|| (server.progress()["expired"] == 1).then_some(()));
-    assert!(server.run("explain k").text().contains("dropped by the topic's maximum size"));
-
-    let lifted =
-        server.run("topic set t --max-age 0 --max-size 0 --quota 0 --json").json().remove(0);
-    assert!(["max_age_ms", "max_bytes", "quota"].iter().all(|limit| lifted[limit].is_null()));
 }

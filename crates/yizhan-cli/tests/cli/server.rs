@@ -1,6 +1,7 @@
 //! Starting a server, and running commands against it.
 
 use std::{
+    ffi::OsStr,
     io::{BufRead, BufReader, Write},
     path::Path,
     process::{Child, Command, ExitStatus, Stdio},
@@ -12,13 +13,25 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+/// It turns a hang into a failure. Some stock clients act only every 30 s.
+pub const PATIENCE: Duration = Duration::from_secs(180);
 
-pub fn yizhan(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_yizhan"));
-    command.args(arguments).env_remove("YIZHAN_URL");
+/// A program with a pipe for each of its three streams.
+pub fn piped(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
+}
+
+pub fn yizhan(arguments: &[&str]) -> Command {
+    let mut command = piped(env!("CARGO_BIN_EXE_yizhan"));
+    command.args(arguments).env_remove("YIZHAN_URL");
+    command
+}
+
+/// Runs a command whose arguments have no spaces in them.
+pub fn line(text: &str, input: &str) -> Ran {
+    run(yizhan(&Vec::from_iter(text.split_whitespace())), input.as_bytes())
 }
 
 /// What a finished command left.
@@ -79,15 +92,23 @@ impl Drop for Running {
     }
 }
 
+/// The lines that a server logs once it listens. It stalls if too many are left unread.
+pub type Log = Box<dyn Iterator<Item = String> + Send>;
+
 /// Starts a server, and returns it with its address, or else what it said.
-pub fn start(mut command: Command) -> Result<(Running, String), String> {
+pub fn start(command: Command) -> Result<(Running, String), String> {
+    let (process, address, log) = start_with_log(command)?;
+    thread::spawn(move || log.count());
+    Ok((process, address))
+}
+
+fn start_with_log(mut command: Command) -> Result<(Running, String, Log), String> {
     let mut process = Running(command.spawn().unwrap());
     let mut log = BufReader::new(process.0.stderr.take().unwrap()).lines().map_while(Result::ok);
     let mut said = String::new();
     while let Some(line) = log.next() {
         if let Some((_, rest)) = line.split_once("listening on yizhan://") {
-            thread::spawn(move || log.count());
-            return Ok((process, rest.split(' ').next().unwrap().to_owned()));
+            return Ok((process, rest.split(' ').next().unwrap().to_owned(), Box::new(log)));
         }
         said += &line;
     }
@@ -114,10 +135,20 @@ impl Server {
         Self { process, address, data }
     }
 
+    pub fn start_logging() -> (Self, Log) {
+        let data = TempDir::new().unwrap();
+        let (process, address, log) = start_with_log(serve(data.path(), "127.0.0.1:0")).unwrap();
+        (Self { process, address, data }, log)
+    }
+
+    pub fn stop(&mut self, signal: Signal) -> ExitStatus {
+        self.process.signal(signal);
+        self.process.wait()
+    }
+
     /// Ends the process with a signal, and starts another on the same port and data.
     pub fn restart(&mut self, signal: Signal) -> ExitStatus {
-        self.process.signal(signal);
-        let status = self.process.wait();
+        let status = self.stop(signal);
         self.process = until(|| match start(serve(self.data.path(), &self.address)) {
             Ok((process, _)) => Some(process),
             // An outgoing connection can be given the port for a moment.
@@ -148,18 +179,37 @@ impl Server {
 
     /// The progress of the group `g` in its first topic.
     pub fn progress(&self) -> Value {
-        self.run("group show g --json").json()[0]["subscriptions"][0].take()
+        self.progress_of("g")
+    }
+
+    pub fn progress_of(&self, group: &str) -> Value {
+        self.run(&format!("group show {group} --json")).json()[0]["subscriptions"][0].take()
     }
 }
 
 /// Tries until something comes of it.
+#[track_caller]
 pub fn until<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
         if let Some(found) = attempt() {
             return found;
         }
-        assert!(start.elapsed() < PATIENCE, "waited in vain");
-        thread::sleep(Duration::from_millis(2));
+        thread::sleep(pause_since(start));
     }
+}
+
+/// Waits until something holds, without blocking the runtime.
+pub async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
+    let start = Instant::now();
+    while !holds().await {
+        tokio::time::sleep(pause_since(start)).await;
+    }
+}
+
+/// It grows with the wait, since many tries start a process.
+#[track_caller]
+fn pause_since(start: Instant) -> Duration {
+    assert!(start.elapsed() < PATIENCE, "waited in vain");
+    (start.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(250))
 }

@@ -1,15 +1,19 @@
-//! Starting and stopping `serve`.
+//! Starting and stopping `serve`, and its settings.
 
 use std::{
     fs,
     os::unix::{fs::PermissionsExt, process::CommandExt},
-    process::{Command, Stdio},
+    process::Command,
 };
 
 use rustix::process::Signal;
+use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::server::{Server, run, serve, start, yizhan};
+use crate::{
+    safeguarding::flip,
+    server::{Running, Server, piped, run, serve, start, yizhan},
+};
 
 #[test]
 fn sigterm_and_ctrl_c_stop_the_server_cleanly() {
@@ -25,8 +29,7 @@ fn sigterm_and_ctrl_c_stop_the_server_cleanly() {
         "a segment, the lock, two reserves and the certificate"
     );
 
-    server.process.signal(Signal::TERM);
-    server.process.wait();
+    server.stop(Signal::TERM);
     server.run("send t a").fails(1, "rejected: can't reach yizhan://127.0.0.1");
 }
 
@@ -64,12 +67,8 @@ fn an_unwritable_directory_is_named() {
         assert!(
             Command::new("cp").arg(command.get_program()).arg(&program).status().unwrap().success()
         );
-        let mut unprivileged = Command::new(program);
-        unprivileged
-            .args(command.get_args())
-            .uid(65_534)
-            .stdin(Stdio::piped())
-            .stderr(Stdio::piped());
+        let mut unprivileged = piped(program);
+        unprivileged.args(command.get_args()).uid(65_534);
         command = unprivileged;
     }
     run(command, b"")
@@ -80,13 +79,10 @@ fn an_unwritable_directory_is_named() {
 fn a_corrupt_log_stops_the_start_and_is_left_as_it_is() {
     let mut server = Server::start();
     server.run("send t precious").text();
-    server.process.signal(Signal::TERM);
-    server.process.wait();
+    server.stop(Signal::TERM);
     let log = server.data.path().join("0000000001.log");
-    let mut bytes = fs::read(&log).unwrap();
-    let body = bytes.windows(8).position(|window| window == b"precious").unwrap();
-    bytes[body] ^= 1;
-    fs::write(&log, &bytes).unwrap();
+    flip(&log, "precious");
+    let bytes = fs::read(&log).unwrap();
 
     run(serve(server.data.path(), "127.0.0.1:0"), b"")
         .fails(1, "0000000001.log is damaged from byte");
@@ -105,4 +101,47 @@ fn settings_come_from_a_file_however_it_was_saved_and_a_typo_is_named() {
 
     fs::write(&file, "lisen = '127.0.0.1:0'").unwrap();
     run(command(), b"").fails(1, "did you mean listen?");
+}
+
+#[test]
+fn flags_win_over_the_environment_and_that_over_the_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("yizhan.toml");
+    let serve_with = |text: &str, variables: &[(&str, &str)], flags: &[&str]| {
+        fs::write(&file, text).unwrap();
+        let mut command = yizhan(&["serve", "--config", file.to_str().unwrap()]);
+        command.args(flags).envs(variables.iter().copied());
+        start(command).map(|(_, address)| address.split(':').next().unwrap().to_owned())
+    };
+    let (text, listen) = (
+        "\u{feff}data-dir = 'data'\r\nlisten = '127.0.0.1:0'\r\nallow-anonymous = true",
+        ("YIZHAN_LISTEN", "127.0.0.2:0"),
+    );
+    assert_eq!(serve_with(text, &[], &[]).unwrap(), "127.0.0.1");
+    assert_eq!(serve_with(text, &[listen], &[]).unwrap(), "127.0.0.2");
+    assert_eq!(serve_with(text, &[listen], &["--listen=127.0.0.3:0"]).unwrap(), "127.0.0.3");
+    assert!(
+        serve_with(text, &[("YIZHAN_ALLOW_ANONYMOUS", "false")], &["--listen=0.0.0.0:0"])
+            .unwrap_err()
+            .contains("not a loopback")
+    );
+    assert!(serve_with("data_dir = 'x'", &[], &[]).unwrap_err().contains("did you mean data-dir?"));
+    assert!(
+        serve_with("zzz = 1", &[], &[]).unwrap_err().contains("the settings are data-dir, listen")
+    );
+}
+
+#[test]
+fn the_log_can_be_json() {
+    let data = tempfile::tempdir().unwrap();
+    let mut command = serve(data.path(), "127.0.0.1:0");
+    let mut process = Running(command.args(["--log-format", "json"]).spawn().unwrap());
+    let first: Value = serde_json::Deserializer::from_reader(process.0.stderr.take().unwrap())
+        .into_iter()
+        .next()
+        .unwrap()
+        .unwrap();
+    assert!(
+        first["level"] == "INFO" && first["message"].as_str().unwrap().starts_with("listening on")
+    );
 }

@@ -117,9 +117,7 @@ fn run_extends_a_product_and_is_refused_its_queues_even_after_a_crash_of_the_ser
     });
     running.signal(Signal::TERM);
     assert!(running.wait().success() && !folder.path().join("stolen").exists());
-    let progress = |group| {
-        server.run(&format!("group show {group} --json")).json()[0]["subscriptions"][0].take()
-    };
+    let progress = |group| server.progress_of(group);
     assert_eq!([&progress("fi.extra")["acked"], &progress("fi.own")["backlog"]], [1, 1]);
 }
 

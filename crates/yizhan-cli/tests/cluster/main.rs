@@ -3,52 +3,65 @@
 #[expect(dead_code, reason = "it is shared with the other tests of the bridge")]
 #[path = "../cli/bridges.rs"]
 mod bridges;
+#[path = "../interop/mqadmin.rs"]
+mod mqadmin;
+#[expect(dead_code, reason = "it is shared with the tests of the stock clients")]
+#[path = "../interop/program.rs"]
+mod program;
 #[expect(dead_code, reason = "it is shared with the other tests of the binary")]
 #[path = "../cli/server.rs"]
 mod server;
 
-use std::{
-    collections::BTreeSet,
-    env,
-    path::{Path, PathBuf},
-    process::{Command, Stdio},
-    time::Duration,
-};
+use std::{collections::BTreeSet, env, path::Path, sync::LazyLock, time::Duration};
 
-use server::{Ran, Running, Server, run, yizhan};
+use mqadmin::Mqadmin;
+use server::{Ran, Running, Server, eventually, line, piped, run, until, yizhan};
 use sqlx::{SqlitePool, sqlite::SqliteConnectOptions};
 use yizhan::{
     Client, Delivery, Message, Outcome,
     database::{Inbox, Outbox},
 };
 
+const NAME_SERVER: &str = "127.0.0.1:9876";
+/// How long the manual says to wait for a group's place to follow.
+const FOLLOWING: Duration = Duration::from_secs(5);
+
+static MQADMIN: LazyLock<Mqadmin> = LazyLock::new(|| Mqadmin::new("server", NAME_SERVER));
+
+/// Has a shell print the arguments of each `mqadmin`, but run the one whose output it needs itself.
+const LIST_COMMANDS: &str = r#"mqadmin() {
+  if [ "$1" = clusterList ]; then command mqadmin "$@"; else printf '%s\t' "$@"; echo; fi
+}"#;
+
 fn url() -> String {
     env::var("ROCKETMQ_URL").expect("scripts/cluster starts the cluster")
 }
 
-fn piped(program: impl Into<PathBuf>, arguments: &[&str], input: &str) -> String {
-    let mut command = Command::new(program.into());
-    command.args(arguments).env("YIZHAN_URL", url());
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    run(command, input.as_bytes()).text()
+fn command(text: &str, input: &str) -> Ran {
+    line(&format!("{text} --url {}", url()), input)
 }
 
-fn command(line: &str, input: &str) -> Ran {
-    let mut command = yizhan(&Vec::from_iter(line.split(' ')));
-    command.env("YIZHAN_URL", url());
-    run(command, input.as_bytes())
-}
-
-/// Runs what `yizhan check` prints for some files. It says nothing of failures in its exit code.
+/// Runs what `yizhan check` prints for some files.
 fn prepare(files: &str) {
     let mut check =
         yizhan(&Vec::from_iter(["check", "--mqadmin"].into_iter().chain(files.split(' '))));
     check.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples"));
     let script = run(check, b"").text();
-    let said = piped("sh", &["-ec", &format!("exec 2>&1\n{script}")], "");
-    let commands = script.lines().filter(|line| !line.starts_with('#'));
-    let brokers: usize = commands.map(|line| if line.contains(" -b ") { 1 } else { 2 }).sum();
-    assert_eq!(said.matches(" success.").count(), brokers, "{script}{said}");
+    let commands = run(piped("sh"), format!("set -e\n{LIST_COMMANDS}\n{script}").as_bytes()).text();
+    assert_eq!(
+        commands.lines().count(),
+        script.lines().filter(|own| !own.starts_with('#')).count()
+    );
+    for command in commands.lines() {
+        let arguments = Vec::from_iter(command.split_terminator('\t'));
+        let brokers = if arguments.contains(&"-b") { 1 } else { 2 };
+        if arguments[0] == "updateTopic" {
+            MQADMIN.update_topic(&arguments, brokers);
+        } else {
+            let said = MQADMIN.run_with(&arguments);
+            assert_eq!(said.matches(" success.").count(), brokers, "{command}: {said}");
+        }
+    }
 }
 
 fn prepare_toml(text: &str) {
@@ -58,7 +71,10 @@ fn prepare_toml(text: &str) {
 }
 
 fn example(name: &str) -> String {
-    piped(Path::new(env!("CARGO_BIN_EXE_yizhan")).with_file_name("examples").join(name), &[], "")
+    let examples = Path::new(env!("CARGO_BIN_EXE_yizhan")).with_file_name("examples");
+    let mut example = piped(examples.join(name));
+    example.env("YIZHAN_URL", url());
+    run(example, b"").text()
 }
 
 #[test]
@@ -100,13 +116,15 @@ fn lines_go_through_and_rocketmqs_own_tools_exchange_messages_with_us() {
 
     // A classic producer compresses a body of this size.
     let body = "z".repeat(5000);
-    piped("mqadmin", &["sendMessage", "-t", "lines", "-p", &body, "-c", "TagA", "-k", "k1 k2"], "");
+    let said =
+        MQADMIN.run_with(&["sendMessage", "-t", "lines", "-p", &body, "-c", "TagA", "-k", "k1 k2"]);
+    assert!(said.contains("SEND_OK"), "{said}");
     let got = command("consume lines --group lines --max 1 --json", "").json().remove(0);
     assert_eq!([&got["body"], &got["tag"], &got["keys"][1]], [body.as_str(), "TagA", "k2"]);
 
     let id = command("send lines ours --key order-7", "").text();
-    let found = piped("mqadmin", &["queryMsgByKey", "-t", "lines", "-k", "order-7"], "");
-    assert!(found.contains(id.trim()), "{found}");
+    // A broker indexes a message a moment after it has stored it.
+    until(|| MQADMIN.run("queryMsgByKey -t lines -k order-7").contains(id.trim()).then_some(()));
     command("topic list", "").fails(1, "use mqadmin");
 }
 
@@ -146,16 +164,10 @@ async fn postings_cross_from_outbox_to_inbox_once_and_in_order_though_the_relay_
     });
     let listener = mq.consumer("postings").follow("postings").start(post).await.unwrap();
     let posted = async |least: i64| {
-        for _ in 0..6000 {
-            let all =
-                sqlx::query_scalar("SELECT number FROM posting ORDER BY rowid").fetch_all(&bank);
-            let all: Vec<i64> = all.await.unwrap();
-            if all.len() as i64 >= least {
-                return all;
-            }
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-        panic!("fewer than {least} were posted");
+        let count = async || {
+            sqlx::query_scalar::<_, i64>("SELECT COUNT(*) FROM posting").fetch_one(&bank).await
+        };
+        eventually(async || count().await.unwrap() >= least).await;
     };
     let database = format!("sqlite://{}/shop", folder.path().display());
     let relay =
@@ -167,31 +179,33 @@ async fn postings_cross_from_outbox_to_inbox_once_and_in_order_though_the_relay_
     posted(POSTINGS).await;
 
     listener.shutdown(Duration::from_secs(30)).await.unwrap();
-    let mut all = posted(POSTINGS).await;
+    let all = sqlx::query_scalar("SELECT number FROM posting ORDER BY rowid").fetch_all(&bank);
+    let mut all: Vec<i64> = all.await.unwrap();
     all.sort_by_key(|number| number % 10);
     assert!(all.into_iter().eq((0..10).flat_map(|key| (key..POSTINGS).step_by(10))));
-    while outbox.backlog().await.unwrap().depth > 1 {}
+    eventually(async || outbox.backlog().await.unwrap().depth <= 1).await;
     assert_eq!(outbox.backlog().await.unwrap().depth, 1);
 }
 
 #[test]
 fn a_group_moves_from_one_node_to_the_cluster_by_the_manuals_steps() {
     let node = Server::start();
-    let addresses = [("node:9876", node.address.as_str()), ("cluster:9876", "127.0.0.1:9876")];
+    let addresses = [("node:9876", node.address.as_str()), ("cluster:9876", NAME_SERVER)];
     let step = |number| bridges::step("moving-out", number, &addresses);
     node.run("group set packing --topic parcels --retry 1h").text();
     node.pipe("send parcels --lines", b"done\nfailed\n").text();
     let work =
-        ["consume", "parcels", "--group", "packing", "--idle", "1s", "--exec", "grep -q done"];
+        ["consume", "parcels", "--group", "packing", "--idle", "200ms", "--exec", "grep -q done"];
     run(node.command(&work), b"").text();
     node.run("send parcels waiting").text();
 
     prepare_toml(
         "[[queue]]\nname = 'parcels'\nmessage_type = 'mixed'\n[[queue.consumer]]\ngroup = 'packing'\ncommand = 'true'",
     );
-    bridges::line(&step(2), "").text();
+    line(&step(2), "").text();
     let mirror = bridges::in_background(&step(3));
-    std::thread::sleep(Duration::from_secs(5));
+    until(|| MQADMIN.run("printMsg -t parcels").contains("BODY: waiting").then_some(()));
+    std::thread::sleep(FOLLOWING);
     let consume =
         |count| command(&format!("consume parcels --group packing --max {count}"), "").text();
     node.run("send parcels live").text();
@@ -201,7 +215,7 @@ fn a_group_moves_from_one_node_to_the_cluster_by_the_manuals_steps() {
     );
     drop(mirror);
     node.run("send parcels timer --delay 5s").text();
-    bridges::line(&step(6), "").text();
+    line(&step(6), "").text();
     drop(node);
     assert_eq!(consume(1), "timer\n");
 }
@@ -215,7 +229,7 @@ fn a_bridge_goes_into_a_proxy_and_out_of_it() {
     let lines = String::from_iter((0..100).map(|number| format!("{number}\n")));
     let ids = source.pipe("send crossing --lines --order-key k", lines.as_bytes()).text();
     for (from, to) in [(source.url(), url()), (url(), target.url())] {
-        bridges::line(
+        line(
             &format!("bridge --from {from} --to {to} --topic crossing --name crossing --once"),
             "",
         )

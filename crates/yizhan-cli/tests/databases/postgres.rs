@@ -8,6 +8,8 @@ use suite::{Shop, eventually};
 use yizhan::{Message, Outcome, database::Inbox};
 use yizhan_databases::Kind;
 
+use crate::server::PATIENCE;
+
 type Db = sqlx::Postgres;
 const KIND: Kind = Kind::Postgres;
 const TRUNCATE: &str = "TRUNCATE yizhan_outbox RESTART IDENTITY";
@@ -23,7 +25,9 @@ async fn a_commit_wakes_a_relay_that_sleeps() {
                   UNION ALL SELECT COUNT(*) FROM pg_stat_activity WHERE query LIKE 'LISTEN%'";
     eventually(async || shop.numbers(asleep).await == [1, 2]).await;
     shop.commit("orders", [Message::text("1")]).await;
-    assert_eq!(bell.recv().await.unwrap().channel(), "yizhan_outbox");
+    let rung =
+        tokio::time::timeout(PATIENCE, bell.recv()).await.expect("the commit did not notify");
+    assert_eq!(rung.unwrap().channel(), "yizhan_outbox");
 }
 
 #[tokio::test]

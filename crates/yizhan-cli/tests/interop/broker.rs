@@ -1,7 +1,7 @@
 //! The broker of a scenario: a `yizhan serve` of its own, or the Apache RocketMQ that all share.
 
 use std::{
-    env, fs,
+    env,
     io::{Read, Write},
     net::TcpListener,
     sync::atomic::{AtomicU32, Ordering},
@@ -9,7 +9,8 @@ use std::{
 };
 
 use crate::{
-    program::{Client, Program, java},
+    mqadmin::Mqadmin,
+    program::{Client, Program},
     server::Server,
 };
 
@@ -19,15 +20,20 @@ pub struct Broker {
     pub address: String,
     /// A name that no other scenario uses, for a topic, a group or both.
     pub name: String,
+    mqadmin: Mqadmin,
 }
 
 impl Broker {
     pub fn start() -> Self {
+        Self::of(env::var_os("YIZHAN_APACHE").is_none().then(Server::start))
+    }
+
+    pub fn of(server: Option<Server>) -> Self {
         static SCENARIOS: AtomicU32 = AtomicU32::new(0);
-        let server = env::var_os("YIZHAN_APACHE").is_none().then(Server::start);
-        let address =
+        let name = format!("shop{}", SCENARIOS.fetch_add(1, Ordering::Relaxed));
+        let address: String =
             server.as_ref().map_or("127.0.0.1:9876".into(), |server| server.address.clone());
-        Self { server, address, name: format!("shop{}", SCENARIOS.fetch_add(1, Ordering::Relaxed)) }
+        Self { server, mqadmin: Mqadmin::new("tools", &address), address, name }
     }
 
     pub fn ours(&self) -> &Server {
@@ -49,7 +55,7 @@ impl Broker {
     /// Makes a topic on Apache's broker, whose consumers would take half a minute to find a new one.
     pub fn prepare(&self, topic: &str) {
         if self.server.is_none() {
-            self.admin(&format!("updateTopic -c DefaultCluster -t {topic}"));
+            self.mqadmin.update_topic(&["updateTopic", "-c", "DefaultCluster", "-t", topic], 1);
         }
     }
 
@@ -62,16 +68,7 @@ impl Broker {
 
     /// Runs `mqadmin`, and returns all that it prints.
     pub fn admin(&self, line: &str) -> String {
-        let home = tempfile::tempdir().unwrap();
-        fs::create_dir(home.path().join("conf")).unwrap();
-        let mut tool = java("tools", home.path());
-        tool.arg("org.apache.rocketmq.tools.command.MQAdminStartup").args(line.split(' '));
-        let output = tool
-            .env("NAMESRV_ADDR", &self.address)
-            .env("ROCKETMQ_HOME", home.path())
-            .output()
-            .unwrap();
-        let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        let text = self.mqadmin.run(line);
         println!("mqadmin {line}\n{text}");
         text
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use crate::{
     broker::Broker,
-    program::{Client, Line, bodies, sorted},
+    program::{Client, Line, Program, bodies, sorted},
     with,
 };
 
@@ -96,7 +96,7 @@ fn members_share_the_queues_and_one_takes_over_where_another_stopped(client: Cli
         ));
     }
     let mut round = 0;
-    let mut to_each_queue = |program: &mut crate::program::Program| {
+    let mut to_each_queue = |program: &mut Program| {
         round += 1;
         (0..8).for_each(|queue| {
             drop(program.ask(format_args!(
@@ -150,14 +150,14 @@ fn a_lite_consumer_polls_commits_and_seeks(client: Client) {
     let broker = Broker::start();
     let (mut program, name) = (broker.producer(client), &broker.name);
     let send =
-        |program: &mut crate::program::Program, bodies: &[&str]| {
+        |program: &mut Program, bodies: &[&str]| {
             bodies.iter().for_each(|body| {
                 drop(program.ask(format_args!(
                     "send mode=queue queue=2 topic={name} body={body} tag={body}"
                 )))
             });
         };
-    let poll = |program: &mut crate::program::Program, count| {
+    let poll = |program: &mut Program, count| {
         program.ask(format_args!("poll count={count}"));
         sorted(&program.reports(count)).join(" ")
     };

@@ -4,6 +4,7 @@
 mod admin;
 mod broker;
 mod consuming;
+mod mqadmin;
 mod ons;
 mod ours;
 mod program;

@@ -14,10 +14,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use crate::server::Running;
-
-/// Some clients look at their queues only every 20 s, and send a heartbeat every 30 s.
-const PATIENCE: Duration = Duration::from_secs(150);
+use crate::server::{PATIENCE, Running};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Client {

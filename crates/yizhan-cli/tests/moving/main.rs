@@ -2,6 +2,8 @@
 
 #[path = "../cli/bridges.rs"]
 mod bridges;
+#[path = "../interop/mqadmin.rs"]
+mod mqadmin;
 #[expect(dead_code, reason = "it is shared with the tests of the stock clients")]
 #[path = "../interop/program.rs"]
 mod program;
@@ -10,16 +12,22 @@ mod rehearsal;
 #[path = "../cli/server.rs"]
 mod server;
 
-use std::{env, process::Command};
+use std::{env, net::TcpStream, process::Command, sync::LazyLock};
 
-use bridges::{Storm, Victim, bodies, drain, line};
+use bridges::{Storm, Victim, bodies, drain};
+use mqadmin::Mqadmin;
 use program::{Client, Program};
 use rustix::process::Signal;
-use server::{Server, until};
+use server::{Server, line, until};
 
 const NAME_SERVER: &str = "127.0.0.1:9876";
+const BROKER: &str = "127.0.0.1:10911";
 const URL: &str = "rocketmq4://127.0.0.1:9876";
 const LOCKED: &str = "rocketmq4://test-key:not-a-secret@127.0.0.1:9876";
+
+static MQADMIN: LazyLock<Mqadmin> = LazyLock::new(|| {
+    Mqadmin::new(if client() == Client::Java4 { "server-4" } else { "server" }, NAME_SERVER)
+});
 
 /// The stock client of the broker's own release.
 fn client() -> Client {
@@ -27,15 +35,13 @@ fn client() -> Client {
     if release == "4" { Client::Java4 } else { Client::Java5 }
 }
 
-fn shell(script: &str) -> String {
+fn shell(script: &str) {
     let output = Command::new("sh").args(["-c", script]).output().unwrap();
     assert!(output.status.success(), "{output:?}");
-    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
 }
 
 fn make_topic(cluster: &str, name: &str) {
-    let said = shell(&format!("mqadmin updateTopic -c {cluster} -t '{name}' -r 4 -w 4"));
-    assert!(said.contains("success"), "{said}");
+    MQADMIN.update_topic(&["updateTopic", "-c", cluster, "-t", name, "-r", "4", "-w", "4"], 1);
 }
 
 #[test]
@@ -99,7 +105,7 @@ fn another_groups_retry_topic_is_not_taken_for_that_of_a_consumer_that_pops() {
     make_topic("DefaultCluster", "paid");
     make_topic("DefaultCluster", "%RETRY%order_paid");
     line(&format!("bridge --from {} --to {URL} --group order --once", ours.url()), "").text();
-    assert!(shell("mqadmin sendMessage -t %RETRY%order_paid -p theirs").contains("SEND_OK"));
+    assert!(MQADMIN.run("sendMessage -t %RETRY%order_paid -p theirs").contains("SEND_OK"));
     let inward = format!("bridge --from {URL} --to {} --topic paid --group order", target.url());
     assert_eq!(line(&format!("{inward} --once --json"), "").json().pop().unwrap()["retries"], 0);
 }
@@ -113,14 +119,14 @@ fn a_dead_letter_that_does_not_fit_is_named_and_repeats_no_other() {
     for key in ["first", "two words", "last"] {
         server::run(source.command(&["send", "unfit", "x", "--key", key]), b"").text();
     }
-    source.run("consume unfit --group picky --idle 1s --exec false").text();
+    source.run("consume unfit --group picky --idle 200ms --exec false").text();
     let outward = format!("bridge --from {} --to {URL} --group picky --once", source.url());
     line(&outward, "").fails(1, "add --skip picky/d/1/");
     let said = line(&outward, "").stderr;
     let place = said.rsplit("--skip ").next().unwrap().split_whitespace().next().unwrap();
     line(&format!("{outward} --skip {place}"), "").text();
     // Its one queue's line has the broker, the queue, and the first and last offsets.
-    let status = shell("mqadmin topicStatus -t %DLQ%picky");
+    let status = MQADMIN.run("topicStatus -t %DLQ%picky");
     let queue = status.lines().find(|line| line.starts_with("broker-a")).unwrap();
     assert_eq!(queue.split_whitespace().nth(3), Some("2"), "{status}");
 }
@@ -130,8 +136,8 @@ fn a_dead_letter_that_does_not_fit_is_named_and_repeats_no_other() {
 fn kills_lose_nothing_and_repeat_nothing_on_yizhan() {
     let (mut ours, reader) = (Server::start(), Server::start());
     let url = ours.url();
-    let inward = Storm { from: URL, to: &url, topic: "inward", rounds: 12 };
-    let outward = Storm { from: &url, to: URL, topic: "outward", rounds: 12 };
+    let inward = Storm { from: URL, to: &url, topic: "inward", rounds: 12, each_round: 2000 };
+    let outward = Storm { from: &url, to: URL, topic: "outward", rounds: 12, each_round: 2000 };
     for (storm, apache) in [(&inward, Victim::Source), (&outward, Victim::Target)] {
         make_topic("DefaultCluster", storm.topic);
         // It takes long to start, so it dies once each way.
@@ -141,7 +147,9 @@ fn kills_lose_nothing_and_repeat_nothing_on_yizhan() {
                 ours.restart(Signal::KILL);
                 return;
             }
-            shell("kill -KILL $(cat $ROCKETMQ_HOME/broker-a.pid); sleep 1; start broker-a");
+            shell("kill -KILL $(cat $ROCKETMQ_HOME/broker-a.pid)");
+            until(|| TcpStream::connect(BROKER).err());
+            shell("start broker-a");
             let plan = format!(
                 "bridge --from {URL} --to {} --topic {} --dry-run",
                 reader.url(),

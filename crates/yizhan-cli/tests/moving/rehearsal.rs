@@ -9,17 +9,18 @@ use std::{
 use rustix::process::Signal;
 
 use crate::{
-    NAME_SERVER,
-    bridges::{bodies, in_background, line, step},
+    MQADMIN, NAME_SERVER,
+    bridges::{bodies, in_background, step},
     client, make_topic,
     program::{Client, Program},
-    server::{Running, Server},
-    shell,
+    server::{PATIENCE, Running, Server, line},
 };
 
 const GROUPS: [&str; 2] = ["stock", "ledger"];
 /// The first retry's wait, and the delay of level 3, with some to spare.
-const LONGEST_WAIT: Duration = Duration::from_secs(13);
+const LONGEST_WAIT: Duration = Duration::from_secs(15);
+/// One message in so many is delayed.
+const DELAY_EVERY: u32 = 11;
 const FOLLOWING: Duration = Duration::from_secs(5);
 
 /// Programs that can be pointed at another broker.
@@ -36,6 +37,8 @@ impl Shop {
     fn produce_on(&mut self, address: &str) {
         let mut producer = Program::start(client(), address, &[]);
         producer.ask("produce group=shop");
+        // The old one goes on meanwhile, so it leaves a timer however long that start took.
+        (0..DELAY_EVERY).for_each(|_| self.turn());
         self.producer = Some(producer);
     }
 
@@ -63,7 +66,7 @@ impl Shop {
     fn turn(&mut self) {
         if let Some(producer) = &mut self.producer {
             let fail = u32::from(self.sent.is_multiple_of(7));
-            let delay = if self.sent.is_multiple_of(11) { " p.DELAY=3" } else { "" };
+            let delay = if self.sent.is_multiple_of(DELAY_EVERY) { " p.DELAY=3" } else { "" };
             producer.ask(format_args!("send topic=orders body={} p.fail={fail}{delay}", self.sent));
             self.sent += 1;
         }
@@ -86,7 +89,7 @@ impl Shop {
 
     #[track_caller]
     fn run_until(&mut self, mut is_done: impl FnMut(&Self) -> bool) {
-        let deadline = Instant::now() + Duration::from_secs(120);
+        let deadline = Instant::now() + PATIENCE;
         while !is_done(self) {
             assert!(Instant::now() < deadline, "these never came: {:?}", self.missing(self.sent));
             self.turn();
@@ -148,6 +151,7 @@ fn a_live_system_moves_in_and_back() {
         "{repeats_inward} of {sent_on_apache} messages for each of two groups were repeated on the way in"
     );
     for group in GROUPS {
+        shop.run_until(|_| ours.progress_of(group)["dead"].as_u64() >= Some(2));
         let dead = ours.run(&format!("dead list --group {group} --json")).json();
         let mut dead = bodies(&dead);
         dead.sort_unstable();
@@ -174,7 +178,7 @@ fn a_live_system_moves_in_and_back() {
         shop.repeats() - repeats_inward,
         shop.sent - sent_on_apache
     );
-    let dead = shell("mqadmin printMsg -t %DLQ%stock");
+    let dead = MQADMIN.run("printMsg -t %DLQ%stock");
     assert_eq!(
         ["BODY: poison-old", "BODY: poison-new"].map(|body| dead.matches(body).count()),
         [1, 1],

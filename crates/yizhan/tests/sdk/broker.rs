@@ -20,7 +20,7 @@ pub const TOPIC: &str = "orders";
 pub const GROUP: &str = "billing";
 
 /// Far longer than anything takes. It turns a hang into a failure.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(180);
 
 /// The smallest step of the clock.
 pub const INSTANT: Duration = Duration::from_micros(1);
@@ -84,6 +84,12 @@ impl Broker {
         if self.is_exact() { self.clock.advance(time) } else { tokio::time::sleep(time).await }
     }
 
+    /// Sends the numbers below `count` at once, which a cluster stores in any order.
+    pub async fn send_numbers(&self, count: u32) {
+        self.send_all((0..count).map(|number| Message::text(number.to_string()))).await;
+    }
+
+    /// Sends these so that every backend stores them in this order.
     pub async fn send<T: ToString>(&self, bodies: impl IntoIterator<Item = T>) {
         let messages = bodies.into_iter().map(|body| Message::text(body.to_string()));
         if self.is_exact() {

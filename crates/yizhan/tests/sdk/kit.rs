@@ -6,7 +6,7 @@ use std::{
 };
 
 use yizhan::{
-    Decision, Delivery, HandlerError, Listener, Message, Outcome, Timestamp,
+    Decision, Delivery, HandlerError, Listener, Message, Outcome, Slice, Timestamp,
     testing::{self, SendFault, TestKit},
 };
 
@@ -171,4 +171,23 @@ async fn a_batch_counts_as_rejected_only_if_all_of_it_was() {
         let partly = mq.send_batch(TOPIC, [too_large(), other]).await.unwrap_err();
         assert_eq!(yizhan::Error::from(partly).is_rejected(), is_rejected);
     }
+}
+
+#[tokio::test]
+async fn idle_does_not_sit_out_a_slices_longest_wait() {
+    let kit = TestKit::new().await.unwrap();
+    let (sizes, seen) = std::sync::mpsc::channel();
+    let handler = move |slice: Slice| {
+        sizes.send(slice.len()).unwrap();
+        async { Ok(Outcome::Ack) }
+    };
+    let pool = kit.client().consumer(GROUP).follow(TOPIC).batch(4, Duration::from_secs(600));
+    let _pool = pool.start(handler).await.unwrap();
+    for _ in 0..6 {
+        kit.client().send(TOPIC, Message::default()).await.unwrap();
+    }
+    patiently(kit.idle()).await;
+    let mut sizes = Vec::from_iter(seen.try_iter());
+    sizes.sort();
+    assert_eq!(sizes, [2, 4]);
 }

@@ -5,6 +5,7 @@ mod blocking;
 mod broker;
 mod cluster;
 mod kit;
+mod limits;
 mod network;
 mod opening;
 mod operating;

@@ -21,6 +21,9 @@ use yizhan_wire::{FrameReader, FrameWriter, Hello, MAGIC, VERSION};
 
 use crate::broker::{Broker, GROUP, TOPIC, drain, patiently, take};
 
+/// Short enough to sit out, and long enough for the calls that are to succeed on a busy machine.
+const TIMEOUT: Duration = Duration::from_secs(3);
+
 /// Stands between a client and its server.
 struct Wire {
     url: String,
@@ -129,7 +132,7 @@ async fn sends_keep_their_order_and_are_stored_once_through_many_cuts() {
 async fn a_send_that_times_out_is_unknown_if_it_left_and_rejected_if_it_did_not() {
     let broker = Broker::tcp().await;
     let wire = Wire::to(broker.address.unwrap()).await;
-    let mq = Client::builder().timeout(Duration::from_secs(1)).connect(&wire.url).await.unwrap();
+    let mq = Client::builder().timeout(TIMEOUT).connect(&wire.url).await.unwrap();
     wire.up.send_replace(false);
     let left = mq.send(TOPIC, Message::text("in doubt")).await.unwrap_err();
     assert!(!mq.is_connected());
@@ -146,8 +149,8 @@ async fn an_outage_cancels_work_whose_lease_is_in_doubt_and_loses_no_ack() {
     let broker = Broker::tcp().await;
     broker.send(["acked", "cancelled"]).await;
     let wire = Wire::to(broker.address.unwrap()).await;
-    let mq = Client::builder().timeout(Duration::from_secs(1)).connect(&wire.url).await.unwrap();
-    let consumer = mq.consumer(GROUP).follow(TOPIC).prefetch(0).lease(Duration::from_secs(2));
+    let mq = Client::builder().timeout(TIMEOUT).connect(&wire.url).await.unwrap();
+    let consumer = mq.consumer(GROUP).follow(TOPIC).prefetch(0).lease(2 * TIMEOUT);
     let receiver = consumer.receiver().await.unwrap();
     let (first, second) = (take(&receiver).await.1, take(&receiver).await.1);
 
@@ -291,7 +294,7 @@ async fn an_ack_that_nobody_awaits_and_that_never_arrives_fails_the_shutdown_and
     let broker = Broker::tcp().await;
     broker.send(["a"]).await;
     let wire = Wire::to(broker.address.unwrap()).await;
-    let mq = Client::builder().timeout(Duration::from_secs(1)).connect(&wire.url).await.unwrap();
+    let mq = Client::builder().timeout(TIMEOUT).connect(&wire.url).await.unwrap();
     let receiver = mq.consumer(GROUP).follow(TOPIC).receiver().await.unwrap();
     let (_, acker) = take(&receiver).await;
 

@@ -181,8 +181,7 @@ async fn every_committed_transfer_takes_effect_once_and_in_order() {
     eventually(async || {
         programs.revive(1);
         let is_unsent = payer.outbox.backlog().await.unwrap().depth > 0;
-        !is_unsent
-            && broker.run("group show bank --json").json()[0]["subscriptions"][0]["backlog"] == 0
+        !is_unsent && broker.progress_of("bank")["backlog"] == 0
     })
     .await;
     let books = async |bank: &Shop| -> Vec<(i64, i64, i64, i64)> {

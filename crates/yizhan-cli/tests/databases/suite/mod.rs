@@ -10,7 +10,6 @@ mod sending;
 use std::{
     io::{BufRead, BufReader},
     thread,
-    time::{Duration, Instant},
 };
 
 use sqlx::{AssertSqlSafe, Pool};
@@ -22,6 +21,7 @@ use yizhan::{
 use yizhan_databases::{Database, Kind};
 
 use super::{Db, KIND, TRUNCATE};
+pub use crate::server::eventually;
 use crate::server::{Running, yizhan};
 
 /// SQLite has one writer at a time, so no transaction there can overtake another.
@@ -105,14 +105,6 @@ fn sql(text: &str) -> AssertSqlSafe<String> {
     let mut pieces = text.split('?');
     let first = pieces.next().unwrap().to_owned();
     AssertSqlSafe(marks.zip(pieces).fold(first, |sql, (mark, piece)| sql + &mark + piece))
-}
-
-pub async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
-    let start = Instant::now();
-    while !holds().await {
-        assert!(start.elapsed() < Duration::from_secs(60), "waited in vain");
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
 }
 
 /// Starts `yizhan relay`, and waits until it has made its tables and reached the broker.

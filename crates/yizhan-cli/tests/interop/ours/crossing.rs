@@ -6,7 +6,7 @@ use yizhan::{Message, OrderBy, Outcome};
 
 use crate::{
     broker::Broker,
-    program::{Client, bodies},
+    program::{Client, Program, bodies},
     spring::starter,
     with,
 };
@@ -102,7 +102,7 @@ with!(java, a_group_moves_from_the_sdk_to_a_stock_client_and_back_and_skips_noth
 fn a_group_moves_from_the_sdk_to_a_stock_client_and_back_and_skips_nothing(client: Client) {
     let broker = Broker::start();
     let (mut program, server, name) = (broker.producer(client), broker.ours(), &broker.name);
-    let send = |program: &mut crate::program::Program, body: &str| {
+    let send = |program: &mut Program, body: &str| {
         program.ask(format_args!("send topic={name} body={body} p.__SHARDINGKEY=a"))
     };
     ["1", "2", "3"].into_iter().for_each(|body| drop(send(&mut program, body)));

@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use crate::{
     broker::Broker,
-    program::{Client, Program, bodies},
+    program::{Client, bodies},
     server::{Server, serve, start, until},
     with,
 };
@@ -54,14 +54,10 @@ fn a_client_on_the_vip_port_sends_retries_and_commits(client: Client) {
         command.args(["--vip", "--advertise", &format!("localhost:{port}")]);
         start(command).ok()
     });
-    let mut program = Program::start(client, &address, &[]);
-    let broker = Broker {
-        server: Some(Server { process, address: address.clone(), data }),
-        address,
-        name: "g".into(),
-    };
+    let broker = Broker::of(Some(Server { process, address, data }));
+    let mut program = broker.program(client);
     program.ask("produce group=p vip=1");
-    program.ask("consume group=g topic=t vip=1 level=1");
+    program.ask(format_args!("consume group={} topic=t vip=1 level=1", broker.name));
     program.ask("send topic=t body=twice p.fail=1");
     program.reports(2);
     broker.await_progress(|progress| progress["acked"] == 1 && progress["backlog"] == 0);

@@ -133,7 +133,7 @@ on_every_backend!(
 
     #[needs(Administration)]
     async fn a_topic_in_use_is_not_deleted_and_one_made_again_starts_empty(broker: &Broker) {
-        broker.send(0..3000).await;
+        broker.send_numbers(3000).await;
         let (admin, receiver) = (broker.mq.admin(), broker.receiver().await);
         take(&receiver).await.1.retry("later").await.unwrap();
         assert_eq!(admin.delete_topic(TOPIC).await.unwrap_err().kind(), ErrorKind::InUse);

@@ -50,7 +50,7 @@ async fn fail(_: Slice) -> Handled {
 
 on_every_backend!(
     async fn a_backlog_is_cut_into_slices_for_as_many_workers_as_there_are(broker: &Broker) {
-        broker.send(0..100).await;
+        broker.send_numbers(100).await;
         let (handler, mut calls) = remote_controlled();
         let _pool = broker.consumer().concurrency(3).batch(10, LONG).start(handler).await.unwrap();
         let mut running = Vec::new();
@@ -73,7 +73,7 @@ on_every_backend!(
     }
 
     async fn a_slice_can_be_larger_than_what_one_fetch_brings(broker: &Broker) {
-        broker.send_all((0..900).map(|n| Message::text(n.to_string()))).await;
+        broker.send_numbers(900).await;
         let (handler, mut calls) = remote_controlled();
         let _pool = broker.consumer().concurrency(1).batch(300, LONG).start(handler).await.unwrap();
         for _ in 0..3 {
@@ -164,7 +164,7 @@ on_every_backend!(
     }
 
     async fn a_full_local_queue_stops_the_fetcher_and_all_in_it_stays_unacked(broker: &Broker) {
-        broker.send(0..100).await;
+        broker.send_numbers(100).await;
         let (review, mut reviews) = remote_controlled();
         let pool = broker.consumer().single_threaded().batch(10, LONG);
         let _pool = pool.on_error(OnError::local_queue(3, review)).start(fail).await.unwrap();
@@ -189,8 +189,8 @@ on_every_backend!(
     async fn a_slice_that_outstays_its_time_out_in_the_local_queue_goes_on_the_ladder(
         broker: &Broker,
     ) {
-        broker.send(0..3).await;
-        let pool = broker.consumer().single_threaded().timeout(Duration::from_millis(300));
+        broker.send_numbers(3).await;
+        let pool = broker.consumer().single_threaded().timeout(Duration::from_secs(1));
         let stuck = OnError::local_queue(2, |_| pending());
         let _pool = pool.batch(1, NO_WAIT).on_error(stuck).start(fail).await.unwrap();
         broker.until(|progress| progress.retrying == 3).await;
@@ -205,7 +205,7 @@ on_every_backend!(
             .await
             .unwrap();
         broker.send(["last"]).await;
-        let reason = "the bank is down; then: the handler timed out after 300ms";
+        let reason = "the bank is down; then: the handler timed out after 1s";
         assert_eq!(broker.reasons_of_death().await, [reason]);
     }
 
@@ -235,9 +235,9 @@ on_every_backend!(
             slice.settle(&slice[0], Outcome::Ack);
             pending().await
         };
-        let pool = broker.consumer().max_retries(0).timeout(Duration::from_millis(100));
+        let pool = broker.consumer().max_retries(0).timeout(Duration::from_secs(1));
         let _pool = pool.batch(2, NO_WAIT).start(handler).await.unwrap();
-        broker.expect_death(&["the handler timed out after 100ms"]).await;
+        broker.expect_death(&["the handler timed out after 1s"]).await;
         broker.reports(|progress| progress.acked, 1).await;
     }
 
@@ -258,7 +258,7 @@ on_every_backend!(
     async fn with_a_pull_interval_one_pull_feeds_the_idle_workers_and_no_other_follows(
         broker: &Broker,
     ) {
-        broker.send(0..100).await;
+        broker.send_numbers(100).await;
         let ((handler, mut calls), pool) =
             (remote_controlled(), broker.mq.consumer(GROUP).follow(TOPIC));
         let _pool =
@@ -298,22 +298,3 @@ on_every_backend!(
         }
     }
 );
-
-#[tokio::test]
-async fn the_test_kit_does_not_sit_out_the_longest_wait() {
-    let kit = yizhan::testing::TestKit::new().await.unwrap();
-    let (sizes, seen) = std::sync::mpsc::channel();
-    let handler = move |slice: Slice| {
-        sizes.send(slice.len()).unwrap();
-        async { Ok(Outcome::Ack) }
-    };
-    let pool = kit.client().consumer(GROUP).follow(TOPIC).batch(4, LONG);
-    let _pool = pool.start(handler).await.unwrap();
-    for _ in 0..6 {
-        kit.client().send(TOPIC, Message::default()).await.unwrap();
-    }
-    crate::broker::patiently(kit.idle()).await;
-    let mut sizes = Vec::from_iter(seen.try_iter());
-    sizes.sort();
-    assert_eq!(sizes, [2, 4]);
-}

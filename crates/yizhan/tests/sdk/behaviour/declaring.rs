@@ -38,6 +38,7 @@ async fn members(broker: &Broker, group: &str) -> usize {
 }
 
 on_every_backend!(
+    #[topic(Several)]
     async fn one_name_in_two_regions_is_two_queues(broker: &Broker) {
         let (report, mut got) = mpsc::unbounded_channel();
         let reporting = |name: &'static str| {
@@ -119,7 +120,7 @@ on_every_backend!(
     }
 
     #[needs(StandardQueues)]
-    async fn nor_can_it_change_a_standard_queues_broadcast_group(broker: &Broker) {
+    async fn a_custom_file_cannot_change_a_standard_queues_broadcast_group(broker: &Broker) {
         let file = |name| {
             format!(
                 "[[queue]]\nname = '{name}'\n[[queue.consumer]]\nhandler = 'h'\ngroup = 'cache'\n"

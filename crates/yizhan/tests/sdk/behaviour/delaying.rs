@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 use yizhan::{Due, ErrorKind, Message, RewindTo, Timestamp, Which, limits};
 
+use super::retaining::kept;
 use crate::broker::{Broker, GROUP, INSTANT, TOPIC, drain, take};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -149,5 +150,16 @@ on_every_backend!(
         admin.purge_topic(TOPIC).await.unwrap();
         broker.clock.advance(MINUTE);
         assert!(drain(&receiver).await.is_empty());
+    }
+
+    #[needs(Rescheduling)]
+    async fn rescheduling_more_timers_than_one_step_keeps_their_order(broker: &Broker) {
+        let timers = (0..20_000).map(|n: u32| Message::text(n.to_string()).delay(MINUTE * 2));
+        broker.send_all(timers).await;
+        let soon = Due::After(MINUTE);
+        assert_eq!(broker.mq.reschedule(TOPIC, Which::All, soon).await, Ok(20_000));
+        broker.clock.advance(MINUTE);
+        while broker.mq.admin().topic(TOPIC).await.unwrap().scheduled > 0 {}
+        assert!(kept(broker).await.into_iter().eq((0..20_000).map(|number| number.to_string())));
     }
 );

@@ -17,11 +17,11 @@ async fn states(broker: &Broker, key: &str) -> Vec<GroupState> {
 on_every_backend!(
     #[needs(Administration)]
     async fn a_message_is_found_by_id_key_or_order_key_with_its_sender_and_time(broker: &Broker) {
-        broker.send(0..3000).await;
+        broker.send_numbers(3000).await;
         let ids = broker
             .send_all([Message::default().key(123).key(123), Message::default().order_key(123)])
             .await;
-        broker.send(0..3000).await;
+        broker.send_numbers(3000).await;
 
         let found = broker.mq.explain("123").await.unwrap();
         assert_eq!(Vec::from_iter(found.iter().map(|e| e.message.as_ref().unwrap().id())), ids);

@@ -19,7 +19,7 @@ on_every_backend!(
     }
 
     async fn members_of_a_group_share_its_messages(broker: &Broker) {
-        broker.send(0..200).await;
+        broker.send_numbers(200).await;
         let (one, other) = (broker.receiver().await, broker.receiver().await);
         let (mut ones, mut others) = (Vec::new(), Vec::new());
         while ones.len() + others.len() < 200 {
@@ -50,7 +50,7 @@ on_every_backend!(
 
     #[needs(ExactTiming)]
     async fn one_match_behind_many_others_is_found_by_a_poll_that_does_not_wait(broker: &Broker) {
-        broker.send(0..150_000).await;
+        broker.send_numbers(150_000).await;
         broker.mq.send(TOPIC, Message::text("needle").tag("rare")).await.unwrap();
 
         let receiver = broker.mq.consumer(GROUP).subscribe(TOPIC, "rare").receiver().await.unwrap();
@@ -109,7 +109,7 @@ on_every_backend!(
     async fn a_new_group_can_start_at_the_end_or_at_a_time_and_an_old_one_keeps_its_place(
         broker: &Broker,
     ) {
-        broker.send(0..3000).await;
+        broker.send_numbers(3000).await;
         broker.clock.advance(Duration::from_secs(1));
         let then = broker.clock.now();
         broker.send(["later"]).await;
@@ -159,7 +159,7 @@ on_every_backend!(
     async fn a_rate_limit_is_shared_by_the_members_and_turns_a_peak_into_a_steady_flow(
         broker: &Broker,
     ) {
-        broker.send(0..1000).await;
+        broker.send_numbers(1000).await;
         let (one, other) =
             (broker.consumer().rate(500).receiver().await.unwrap(), broker.receiver().await);
         // Time that went unused is not saved up.
@@ -178,7 +178,7 @@ on_every_backend!(
 
     #[needs(ExactTiming)]
     async fn a_busy_topic_does_not_starve_a_members_other_one(broker: &Broker) {
-        broker.send(0..100).await;
+        broker.send_numbers(100).await;
         broker.mq.send("refunds", Message::text("refund")).await.unwrap();
 
         let receiver = broker.consumer().subscribe("refunds", "*").receiver().await.unwrap();

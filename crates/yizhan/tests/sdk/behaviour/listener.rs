@@ -32,7 +32,7 @@ on_every_backend!(
     async fn a_listener_runs_as_many_handlers_as_its_concurrency_and_a_slow_one_takes_no_more(
         broker: &Broker,
     ) {
-        broker.send(0..500).await;
+        broker.send_numbers(500).await;
         let mut gated = gated(broker.consumer().concurrency(5).prefetch(1024)).await;
         for _ in 0..5 {
             gated.started.recv().await.unwrap();
@@ -49,6 +49,7 @@ on_every_backend!(
         assert_eq!(gated.started.len(), 0);
     }
 
+    #[topic(Several)]
     async fn one_listener_serves_several_subscriptions(broker: &Broker) {
         let mut gated = gated(broker.consumer().subscribe("stock", "TagA||TagB")).await;
         for (topic, tag) in [("stock", "TagC"), ("stock", "TagB"), (TOPIC, "TagC")] {
@@ -89,7 +90,7 @@ on_every_backend!(
     async fn a_shutdown_lets_running_handlers_finish_and_hands_back_the_rest_for_free(
         broker: &Broker,
     ) {
-        broker.send(0..100).await;
+        broker.send_numbers(100).await;
         let Gated { listener, mut started, gate } =
             gated(broker.consumer().concurrency(1).prefetch(50)).await;
         gate.add_permits(20);

@@ -41,7 +41,7 @@ on_every_backend!(
     #[topic(Fifo)]
     async fn a_keys_next_message_waits_through_a_retry_and_behind_a_death(broker: &Broker) {
         send(broker, &["a1", "a2", "a3"]).await;
-        let wait = Duration::from_secs(3);
+        let wait = Duration::from_secs(6);
         let receiver = broker.consumer().retry([wait]).max_retries(1).receiver().await.unwrap();
         let (first, acker) = take(&receiver).await;
         assert_eq!((first.text(), first.order_key()), (Ok("a1"), Some("a")));

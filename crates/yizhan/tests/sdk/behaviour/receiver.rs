@@ -83,7 +83,7 @@ on_every_backend!(
     }
 
     async fn what_was_fetched_ahead_and_not_started_goes_back_for_others(broker: &Broker) {
-        broker.send(0..100).await;
+        broker.send_numbers(100).await;
         let hoarder = broker.consumer().prefetch(50).receiver().await.unwrap();
         for _ in 0..20 {
             hoarder.receive().await.unwrap().1.ack();

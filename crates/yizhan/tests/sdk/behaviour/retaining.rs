@@ -14,7 +14,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 const KEPT: Duration = Duration::from_secs(72 * 3600);
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
-async fn kept(broker: &Broker) -> Vec<String> {
+pub async fn kept(broker: &Broker) -> Vec<String> {
     let stored = broker.mq.admin().peek(TOPIC, Sequence(0));
     stored
         .map_ok(|stored| stored.message.unwrap().text().unwrap().to_owned())
@@ -192,29 +192,5 @@ on_every_backend!(
         let (small, large) = (Message::text("b"), Message::new(vec![0; 50_000]));
         tokio::try_join!(broker.mq.send(TOPIC, small), broker.mq.send("another", large)).unwrap();
         assert_eq!(kept(broker).await, ["a", "b"]);
-    }
-
-    #[needs(Rescheduling)]
-    async fn rescheduling_more_timers_than_one_step_keeps_their_order(broker: &Broker) {
-        let timers = (0..20_000).map(|number: u32| Message::text(number.to_string()).delay(YEAR));
-        broker.send_all(timers).await;
-        let soon = yizhan::Due::After(HOUR);
-        assert_eq!(broker.mq.reschedule(TOPIC, Which::All, soon).await, Ok(20_000));
-        broker.clock.advance(HOUR);
-        while broker.mq.admin().topic(TOPIC).await.unwrap().scheduled > 0 {}
-        assert!(kept(broker).await.into_iter().eq((0..20_000).map(|number| number.to_string())));
-    }
-
-    #[needs(Creation)]
-    async fn sends_to_many_topics_at_once_each_reach_their_own(broker: &Broker) {
-        let send = |number: usize| {
-            broker.mq.send(format!("t{}", number % 7), Message::text(number.to_string()))
-        };
-        futures_util::future::try_join_all((0..3500).map(send)).await.unwrap();
-        let stored =
-            broker.mq.admin().peek("t3", Sequence(0)).map_ok(|stored| stored.message.unwrap());
-        let bodies: Vec<_> =
-            stored.map_ok(|m| m.text().unwrap().to_owned()).try_collect().await.unwrap();
-        assert!(bodies.into_iter().eq((3..3500).step_by(7).map(|number| number.to_string())));
     }
 );

@@ -1,4 +1,4 @@
-//! The ladder and dead letters, on a virtual clock.
+//! The ladder and dead letters.
 
 use std::time::Duration;
 
@@ -92,13 +92,17 @@ on_every_backend!(
         broker.send(["a"]).await;
         let receiver = broker.consumer().max_retries(1).receiver().await.unwrap();
         let wait = Duration::from_millis(12_345);
-        take(&receiver).await.1.retry_after(wait, "busy").await.unwrap();
+        let (acker, due) = (take(&receiver).await.1, broker.now() + wait);
+        acker.retry_after(wait, "busy").await.unwrap();
 
-        let margin = if broker.is_exact() { INSTANT } else { Duration::from_secs(2) };
-        broker.pass(wait - margin).await;
-        assert!(receiver.try_receive().await.unwrap().is_none());
-        broker.pass(margin).await;
-        take(&receiver).await.1.retry_after(wait, "still busy").await.unwrap();
+        if broker.is_exact() {
+            broker.clock.advance(wait - INSTANT);
+            assert!(receiver.try_receive().await.unwrap().is_none());
+            broker.clock.advance(INSTANT);
+        }
+        let (_, acker) = take(&receiver).await;
+        assert!(broker.now() >= due);
+        acker.retry_after(wait, "still busy").await.unwrap();
         broker.expect_death(&["busy", "still busy"]).await;
     }
 
@@ -151,7 +155,7 @@ on_every_backend!(
 
     #[needs(Administration)]
     async fn redrive_and_drop_give_a_result_for_each_of_many_dead_letters(broker: &Broker) {
-        broker.send(0..5000).await;
+        broker.send_numbers(5000).await;
         let receiver = broker.receiver().await;
         let mut died = 0;
         while died < 5000 {

@@ -134,4 +134,17 @@ on_every_backend!(
         assert!(sent.is_ok() && closed.is_ok());
         assert_eq!(send().await.unwrap_err().kind(), ErrorKind::Unavailable);
     }
+
+    #[needs(Creation)]
+    async fn sends_to_many_topics_at_once_each_reach_their_own(broker: &Broker) {
+        let send = |number: usize| {
+            broker.mq.send(format!("t{}", number % 7), Message::text(number.to_string()))
+        };
+        try_join_all((0..3500).map(send)).await.unwrap();
+        let stored =
+            broker.mq.admin().peek("t3", Sequence(0)).map_ok(|stored| stored.message.unwrap());
+        let bodies: Vec<_> =
+            stored.map_ok(|m| m.text().unwrap().to_owned()).try_collect().await.unwrap();
+        assert!(bodies.into_iter().eq((3..3500).step_by(7).map(|number| number.to_string())));
+    }
 );

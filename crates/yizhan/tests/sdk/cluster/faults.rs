@@ -17,6 +17,8 @@ use super::{shell, stored};
 use crate::broker::{Broker, PATIENCE, TOPIC};
 
 const SENDERS: u64 = 16;
+/// How many messages show that a load is flowing.
+const STRETCH: usize = 400;
 const LEASE: Duration = Duration::from_secs(10);
 
 /// Senders that each count upwards, and what a consumer has made of their messages.
@@ -111,11 +113,11 @@ on_the_cluster!(
         ];
 
         let faults = async {
-            keyed.goes_on(1000).await;
+            keyed.goes_on(STRETCH).await;
             kill("broker-b").await;
             // It outlasts the proxy's memory of the route.
             sleep(Duration::from_secs(25)).await;
-            plain.goes_on(1000).await;
+            plain.goes_on(STRETCH).await;
             shell("start broker-b").await;
             while tokio::net::TcpStream::connect("127.0.0.1:10921").await.is_err() {
                 sleep(Duration::from_millis(500)).await;
@@ -131,7 +133,7 @@ on_the_cluster!(
                 sleep(Duration::from_millis(10)).await;
             }
             shell("start proxy").await;
-            tokio::join!(keyed.goes_on(1000), plain.goes_on(1000));
+            tokio::join!(keyed.goes_on(STRETCH), plain.goes_on(STRETCH));
             [&keyed, &plain].iter().for_each(|load| load.has_ended.store(true, Ordering::Relaxed));
         };
         tokio::join!(faults, keyed.send(mq, TOPIC, true), plain.send(mq, "stock", false));

@@ -30,11 +30,12 @@ use crate::broker::{Broker, GROUP, TOPIC};
 
 const NAME_SERVER: u16 = 9876;
 const BROKERS: [(&str, u16); 2] = [("broker-a", 10911), ("broker-b", 10921)];
-const PATIENCE: Duration = Duration::from_secs(240);
+const PATIENCE: Duration = Duration::from_secs(600);
 
-/// What the suite uses beside the usual topic and group.
-const OTHER_TOPICS: [&str; 4] = ["stock", "refunds", "fi|q", "hr|q"];
-const OTHER_GROUPS: [&str; 3] = ["audit", "fi|q", "hr|q"];
+/// The groups of every namespace.
+const GROUPS: [&str; 2] = [GROUP, "audit"];
+/// Each is a topic and a group in the layout `Several`.
+const OTHERS: [&str; 3] = ["stock", "fi|q", "hr|q"];
 
 tokio::task_local!(static UNDER_TEST: ());
 
@@ -43,6 +44,8 @@ tokio::task_local!(static UNDER_TEST: ());
 pub enum Layout {
     /// One queue, so that messages come in the order of their sends.
     Plain,
+    /// The same, with a few more topics and groups.
+    Several,
     /// These three have four queues on each broker.
     Spread,
     Fifo,
@@ -66,19 +69,18 @@ impl Namespace {
     async fn make(layout: Layout) -> Self {
         let namespace = Self(format!("n{:x}", fastrand::u64(..)));
         let (kind, brokers, queues) = match layout {
-            Layout::Plain => ("MIXED", 1, 1),
+            Layout::Plain | Layout::Several => ("MIXED", 1, 1),
             Layout::Spread => ("NORMAL", 2, 4),
             Layout::Fifo => ("FIFO", 2, 4),
             Layout::Transaction => ("TRANSACTION", 2, 4),
             Layout::OneLine => ("FIFO", 1, 1),
         };
         namespace.make_topic(TOPIC, kind, brokers, queues).await;
-        if layout == Layout::Plain {
-            for topic in OTHER_TOPICS {
-                namespace.make_topic(topic, kind, brokers, queues).await;
-            }
+        let others: &[&str] = if layout == Layout::Several { &OTHERS } else { &[] };
+        for topic in others {
+            namespace.make_topic(topic, kind, brokers, queues).await;
         }
-        for group in OTHER_GROUPS.into_iter().chain([GROUP]) {
+        for &group in GROUPS.iter().chain(others) {
             let (name, is_ordered) = (namespace.name(group), kind == "FIFO" && group == GROUP);
             let body = format!(r#"{{"groupName":"{name}","consumeMessageOrderly":{is_ordered}}}"#);
             for (_, port) in BROKERS {

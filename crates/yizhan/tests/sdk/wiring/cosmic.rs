@@ -51,7 +51,7 @@ fn a_custom_queue_never_replaces_a_standard_one_whichever_is_named_first() {
 }
 
 #[test]
-fn nor_does_it_by_spelling_the_topic_another_way() {
+fn a_custom_queue_gets_no_consumer_on_a_standard_topic_by_spelling_it_another_way() {
     let wiring = files("c.xml", &xml("fi", "gl.q", "Thief"));
     let report = wiring.standard([Source::text("s.xml", &xml("fi.gl", "q", "Own"))]).check();
     assert_eq!(outline(&report)[1], "gl.q of region fi is fi.gl.q");
