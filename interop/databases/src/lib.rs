@@ -1,5 +1,5 @@
 //! A real database of one's own, on loopback and in a temporary directory, with its default
-//! durability. `scripts/install-databases` installs the servers.
+//! durability. `scripts/install databases` installs the servers.
 
 use std::{
     env, fs,
@@ -155,7 +155,7 @@ impl Drop for Database {
 /// Neither server runs as root, so root goes by another number in a user namespace.
 fn unprivileged(name: &str) -> Result<Command> {
     let program =
-        find(name).with_context(|| format!("{name} is missing; run scripts/install-databases"))?;
+        find(name).with_context(|| format!("{name} is missing; run scripts/install databases"))?;
     if !geteuid().is_root() {
         return Ok(Command::new(program));
     }
