@@ -10,6 +10,9 @@ use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 use super::{Key, PageNumber, Pager, Value};
 use crate::files::Flaw;
 
+/// Large rows keep pages of their own.
+const MERGED_HEAP_BYTES: usize = 4 << 10;
+
 pub(super) type Rows<K, V> = Vec<(K, V)>;
 
 pub(super) enum Node<K, V> {
@@ -85,6 +88,33 @@ impl<K: Key, V: Value> Page<K, V> {
         }
         self.used.set(true);
         self.node.get_mut().expect("a changed page is in memory")
+    }
+
+    /// Takes over what is in the next page, which has just changed, and says whether it did. It does if
+    /// this one has changed too, so that nothing more is read or written, and the two leave room to grow.
+    pub fn absorb(&mut self, next: &mut Self, pager: &Pager) -> bool {
+        let (None, Some(own), Some(other)) =
+            (self.number, self.node.get_mut(), next.node.get_mut())
+        else {
+            return false;
+        };
+        let fits = |size: usize, most: usize| 4 * size <= 3 * most;
+        match (&mut **own, &mut **other) {
+            (Node::Leaf(rows), Node::Leaf(more))
+                if fits(rows.len() + more.len(), pager.page_rows)
+                    && heap_bytes(rows) + heap_bytes(more) <= MERGED_HEAP_BYTES =>
+            {
+                Arc::make_mut(rows).append(Arc::make_mut(more));
+            }
+            (Node::Branch(pages), Node::Branch(more))
+                if fits(pages.len() + more.len(), pager.branch_pages()) =>
+            {
+                pages.append(more);
+            }
+            _ => return false,
+        }
+        self.count += next.count;
+        true
     }
 
     /// Numbers the changed pages, and hands them to the pager for the next checkpoint.
@@ -172,13 +202,14 @@ impl<K: Key, V: Value> Page<K, V> {
 impl<K, V: Value> Node<K, V> {
     fn bytes(&self) -> usize {
         match self {
-            Self::Leaf(rows) => {
-                let heap: usize = rows.iter().map(|(_, value)| value.heap_bytes()).sum();
-                rows.capacity() * size_of::<(K, V)>() + heap
-            }
+            Self::Leaf(rows) => rows.capacity() * size_of::<(K, V)>() + heap_bytes(rows),
             Self::Branch(children) => children.capacity() * size_of::<Page<K, V>>(),
         }
     }
+}
+
+fn heap_bytes<K, V: Value>(rows: &Rows<K, V>) -> usize {
+    rows.iter().map(|(_, value)| value.heap_bytes()).sum()
 }
 
 impl<K: Key, V> Page<K, V> {

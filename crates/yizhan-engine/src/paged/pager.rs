@@ -70,6 +70,11 @@ impl Pager {
         self.written_below.store(next, Relaxed);
     }
 
+    /// The most pages in a branch.
+    pub(super) fn branch_pages(&self) -> usize {
+        (self.page_rows / 2).max(3)
+    }
+
     /// How many rows one step of long work may read, so that it holds up no other work.
     pub fn rows_per_step(&self) -> usize {
         self.page_rows * self.page_rows.min(64)

@@ -250,8 +250,8 @@ impl<K: Key, V: Value> Table<K, V> {
     }
 }
 
-/// Pages that become empty are dropped. Those that become sparse are not merged: they cost no
-/// memory, and few bytes on the disk.
+/// Pages that become empty are dropped, and those that become sparse are merged, so that a step of so
+/// many rows reads few pages.
 fn edit_under<K: Key, V: Value, R>(
     page: &mut Page<K, V>,
     key: K,
@@ -267,17 +267,23 @@ fn edit_under<K: Key, V: Value, R>(
         Some(last) if last.first <= key => children.len() - 1,
         _ => children.partition_point(|child| child.first <= key).saturating_sub(1),
     };
-    count -= children[at].count;
+    let before = children[at].count;
     let (result, next) = edit_under(&mut children[at], key, pager, change);
-    count += children[at].count;
+    let after = children[at].count;
+    count = count - before + after;
     if let Some(next) = next {
         count += next.count;
         children.insert(at + 1, next);
-    } else if children[at].count == 0 {
+    } else if after == 0 {
+        children.remove(at);
+    } else if after < before
+        && let [.., earlier, page] = &mut children[..=at]
+        && earlier.absorb(page, pager)
+    {
         children.remove(at);
     }
     let appended = at + 2 == children.len();
-    let next = split(children, (pager.page_rows / 2).max(3), appended).map(Page::branch);
+    let next = split(children, pager.branch_pages(), appended).map(Page::branch);
     page.first = children.first().map_or(key, |child| child.first);
     page.count = count - next.as_ref().map_or(0, |next| next.count);
     (result, next)

@@ -91,6 +91,25 @@ fn a_table_is_a_sorted_map() {
 }
 
 #[test]
+fn a_table_that_is_thinned_out_keeps_few_pages() {
+    let bench = Bench {
+        pages: Pager::new(Arc::new(Written::default()), 64, usize::MAX / 2),
+        ..Bench::new(0)
+    };
+    let mut table = Table::<u32>::new(&bench.pages);
+    (0..64_000).for_each(|key| _ = table.insert(key, ()));
+    (0..64_000).filter(|key| key % 64 != 0).for_each(|key| _ = table.remove(key));
+
+    assert!(table.keys(..).eq((0..64_000).step_by(64)));
+    bench.checkpoint(&mut table);
+    assert!(
+        bench.pages.in_use().len() < 100,
+        "{} pages for 1,000 rows",
+        bench.pages.in_use().len()
+    );
+}
+
+#[test]
 fn spans_split_and_join_as_a_range_map_does() {
     for mut bench in (0..SEEDS).map(Bench::new) {
         let (mut spans, mut plain) = (Spans::new(&bench.pages), RangeMap::new());
