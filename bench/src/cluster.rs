@@ -16,8 +16,9 @@ use crate::{
 const PLAN: Plan = Plan { body_bytes: 1024, duration: Duration::from_secs(3), backlog: 30_000 };
 /// Four JVMs compile their code on two cores, which takes a minute or two of load.
 const WARM_UP: Plan = Plan { duration: Duration::from_secs(20), ..PLAN };
-const WARM_UPS: [(Workload, Client); 4] = [
+const WARM_UPS: [(Workload, Client); 5] = [
     (Workload::Send(1024), Client::Push),
+    (Workload::Send(1024), Client::Batching),
     (Workload::Flow, Client::Sdk),
     (Workload::Flow, Client::Simple),
     (Workload::Flow, Client::Push),
@@ -26,6 +27,8 @@ const WARM_UPS: [(Workload, Client); 4] = [
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Client {
     Sdk,
+    /// The SDK with `batches=true`.
+    Batching,
     /// The Java client, by its kind of consumer.
     Push,
     Simple,
@@ -35,14 +38,15 @@ pub fn print(
     Arguments { yizhan, dir, rounds, .. }: &Arguments,
     workloads: &[Workload],
 ) -> Result<()> {
-    let runs = WARM_UPS.len() + 3 * rounds * workloads.len();
+    let runs = WARM_UPS.len() + 4 * rounds * workloads.len();
     let mut cluster = Broker::prepare("proxy", "DefaultCluster", runs)?;
     let (mut java, url) = (Java::start(dir, "grpc")?, env::var("ROCKETMQ_URL")?);
     let mut measure = |workload, client, plan| -> Result<Measurement> {
         let target = Target { server: url.clone(), ..cluster.classic()? };
         let measured = match client {
-            Client::Sdk => {
+            Client::Sdk | Client::Batching => {
                 let mut command = bench(yizhan, dir, workload, plan);
+                let url = format!("{url}?batches={}", client == Client::Batching);
                 json_of(command.args(["--url", &url, "--topic", &target.topic]))?
             }
             Client::Push => java.measure(&target, workload, plan)?,
@@ -59,8 +63,8 @@ pub fn print(
     println!("| Workload | Client | Messages/s | Client CPU µs/message |\n|---|---|--:|--:|");
     for workload in workloads {
         let clients = match workload {
-            Workload::Send(_) => &[Client::Sdk, Client::Push][..],
-            _ => &[Client::Sdk, Client::Push, Client::Simple],
+            Workload::Send(_) => &[Client::Sdk, Client::Batching, Client::Push][..],
+            _ => &[Client::Sdk, Client::Batching, Client::Push, Client::Simple],
         };
         let mut runs = Vec::new();
         for round in 0..*rounds {

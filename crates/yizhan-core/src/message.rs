@@ -167,6 +167,12 @@ impl Message {
         self.properties.iter().any(|(own, _)| own == name)
     }
 
+    /// Whether it has neither an order key nor a delay.
+    #[doc(hidden)]
+    pub fn is_plain(&self) -> bool {
+        self.order_key.is_none() && self.due.is_none()
+    }
+
     /// Whether RocketMQ gives a property of this name a meaning, so that a message can't have it.
     #[doc(hidden)]
     pub fn is_reserved(name: &str) -> bool {

@@ -222,9 +222,9 @@ messages! {
     SendMessage {
         1 messages: Vec<Bytes> = [bytes = "bytes", repeated],
     }
-    /// A [`SendMessage`] of one, which is encoded in a single pass.
-    SendOne {
-        1 parcel: Option<Box<Parcel>> = [message, optional, boxed],
+    /// A [`SendMessage`] as its sender has it, which is encoded in a single pass.
+    SendParcels {
+        1 parcels: Vec<Parcel> = [message, repeated],
     }
     SentEntry {
         1 status: Option<Status> = [message, optional],

@@ -22,7 +22,7 @@ use std::task::{Context, Poll};
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use yizhan_core::{
-    Result,
+    Message, Result,
     operation::{Answer, Call},
 };
 
@@ -65,9 +65,9 @@ pub(crate) trait Backend: Send + Sync + 'static {
         |_| false
     }
 
-    /// Whether each message is a request of its own, so that sends gain nothing by sharing a call.
-    fn sends_singly(&self) -> bool {
-        false
+    /// Which messages gain by sharing a call with other sends, in which each waits for the slowest.
+    fn coalesces(&self) -> fn(&Message) -> bool {
+        |_| true
     }
 
     /// Where the link says whether it has a channel. A backend that redials within one says so too.

@@ -48,10 +48,13 @@ impl Url {
 
     /// Whether it asks for TLS, which naming an authority does too.
     pub fn tls(&self) -> Result<Option<bool>> {
-        let stated = self.option("tls").map(bool::from_word).transpose();
-        let stated =
-            stated.map_err(|_| Error::invalid("in the URL, write tls=true or tls=false"))?;
-        Ok(stated.or(self.option("ca").map(|_| true)))
+        Ok(self.switch("tls")?.or(self.option("ca").map(|_| true)))
+    }
+
+    /// An option that is true or false.
+    pub fn switch(&self, name: &str) -> Result<Option<bool>> {
+        let stated = self.option(name).map(bool::from_word).transpose();
+        stated.map_err(|_| Error::invalid(format!("in the URL, write {name}=true or {name}=false")))
     }
 
     /// The certificates that it says to trust in place of the system's, as PEM.

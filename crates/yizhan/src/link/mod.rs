@@ -119,10 +119,8 @@ impl Link {
     pub async fn open(backend: impl Backend, name: ClientName, timeout: Duration) -> Result<Self> {
         let channel = backend.connect().await?;
         let first_id = crate::random_number()?;
-        // Messages that share a call wait for its slowest.
-        let most = if backend.sends_singly() { 1 } else { u32::MAX };
         let line = Arc::new(Line {
-            queue: Mutex::new(Queue::new(first_id, most)),
+            queue: Mutex::new(Queue::new(first_id, backend.coalesces())),
             queued: Notify::new(),
             connected: backend.is_connected(),
             lacks: backend.lacks(),

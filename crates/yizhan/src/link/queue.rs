@@ -33,21 +33,21 @@ pub(super) struct Queue {
     settling: Option<(Vec<Settlement>, Ticket)>,
     /// The next send is likely to be as large as the last.
     last_send_bytes: usize,
-    /// The most messages in a send.
-    most: u32,
+    /// Whether a message may share its call.
+    coalesces: fn(&Message) -> bool,
     next_id: u128,
     pub closed: Option<Error>,
 }
 
 impl Queue {
-    pub fn new(next_id: u128, most: u32) -> Self {
+    pub fn new(next_id: u128, coalesces: fn(&Message) -> bool) -> Self {
         let ready = Vec::new();
         Self {
             ready,
             sending: None,
             settling: None,
             last_send_bytes: 0,
-            most,
+            coalesces,
             next_id,
             closed: None,
         }
@@ -91,9 +91,10 @@ impl Queue {
         }
         let id = self.new_id();
         let room = SEND_BYTES.saturating_sub(BatchBuilder::size_of(message));
+        let may_share = (self.coalesces)(message);
         if let Some(open) = &mut self.sending
+            && may_share
             && open.batch.size() <= room
-            && open.count < self.most
             && open.sending.sender == *sender
             && open.sending.then.len() < limits::TOPIC_CHANGES.max
         {
@@ -106,10 +107,14 @@ impl Queue {
         }
         let sending = Sending::new(topic.parse()?, sender.clone(), Manner::Each);
         self.close_sending();
-        let mut batch = BatchBuilder::with_capacity(self.last_send_bytes.min(SEND_BYTES));
+        let likely_bytes = if may_share { self.last_send_bytes.min(SEND_BYTES) } else { 0 };
+        let mut batch = BatchBuilder::with_capacity(likely_bytes);
         batch.push(id, message)?;
         let ticket = Ticket::default();
         self.sending = Some(OpenSend { sending, batch, count: 1, run: 1, ticket: ticket.clone() });
+        if !may_share {
+            self.close_sending();
+        }
         Ok((id, 0, ticket))
     }
 

@@ -22,6 +22,9 @@ pub(super) const VERSION: &str = "5.1.0";
 
 pub(super) struct Access {
     pub hosts: Vec<Host>,
+    /// The user's word that every broker is newer than 5.3.3. An older one stores a batch from a proxy with
+    /// its first message's id, tag and properties on all the others, and no answer tells a broker's release.
+    pub takes_batches: bool,
     key: Option<AccessKey>,
     /// If it is not stated, only loopback goes without.
     tls: Option<bool>,
@@ -37,8 +40,10 @@ pub(super) struct Access {
 impl Access {
     /// A key in the URL comes before `key`.
     pub fn new(text: &str, key: Option<AccessKey>) -> Result<Self> {
-        let url = Url::parse(text, DEFAULT_PORT, &["tls", "ca", "namespace", "instance"])?;
+        let url =
+            Url::parse(text, DEFAULT_PORT, &["tls", "ca", "namespace", "instance", "batches"])?;
         let access = Self {
+            takes_batches: url.switch("batches")?.unwrap_or(false),
             tls: url.tls()?,
             authority: url.authority()?,
             prefix: url.option("namespace").map(|name| format!("{name}%")).unwrap_or_default(),

@@ -14,6 +14,7 @@ mod proxy;
 mod routes;
 mod sending;
 mod session;
+mod timers;
 mod transactions;
 mod turns;
 
@@ -36,7 +37,7 @@ use tokio::{
     time::{self, Instant},
 };
 use yizhan_core::{
-    Error, ErrorKind, Result,
+    Error, ErrorKind, Message, Result,
     operation::{Call, Command, Declaration, Request, Which},
 };
 use yizhan_wire::grpc::{EndTransaction, Publishing, Settings};
@@ -46,8 +47,8 @@ use self::{
     consuming::Members,
     proxy::{Caller, Proxy},
     routes::Routes,
-    sending::Timers,
     session::{Listeners, Session},
+    timers::Timers,
     transactions::{Checkers, Halves},
 };
 use super::{
@@ -162,8 +163,8 @@ impl Backend for Arc<Cluster> {
         |_| true
     }
 
-    fn sends_singly(&self) -> bool {
-        true
+    fn coalesces(&self) -> fn(&Message) -> bool {
+        if self.access.takes_batches { Message::is_plain } else { |_| false }
     }
 
     fn is_connected(&self) -> watch::Sender<bool> {

@@ -1,49 +1,51 @@
-//! Sends, and cancelling a delayed message.
-//!
-//! Each message is a request of its own. Up to RocketMQ 5.3.3, a batch that goes through a proxy is
-//! stored with its first message's id, tag and properties on all the others, and no answer tells
-//! which release a broker is.
+//! Sends. Each message is a request of its own, unless it is plain and the cluster takes batches.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::SystemTime,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
 };
 
-use futures_util::{FutureExt, StreamExt, future::join_all, stream};
+use futures_util::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, join_all},
+    stream,
+};
 use siphasher::sip::SipHasher24;
 use tokio::time::Instant;
 use yizhan_core::{
-    Batch, Envelope, Error, ErrorKind, MessageId, Result, Timestamp, TopicName,
-    operation::{Manner, Reply, Sending},
+    Batch, Envelope, Error, ErrorKind, MessageId, Result, TopicName,
+    operation::{Manner, Sending},
 };
-use yizhan_wire::grpc::{Parcel, RecallMessage, Recalled, SendOne, Sent};
+use yizhan_wire::grpc::{SendParcels, Sent, kind};
 
-use super::{Cluster, Work, content, only, proxy::Caller, routes::Route};
-use crate::backend::piecemeal::{self, Lane, Share, persist, wait_for};
-use crate::capability::unsupported;
+use super::{Cluster, Work, content, fault::Fault, proxy::Caller, routes::Route};
+use crate::backend::piecemeal::{self, Lane, Setback, Share, persist, wait_for};
 
-/// The messages of one call that are under way together.
+/// The requests of one call that are under way together.
 const AT_ONCE: usize = 256;
-const TIMERS_REMEMBERED: usize = 100_000;
+/// The most that share a request. A proxy that has all its turns full of them still answers in time.
+const BATCH_MESSAGES: usize = 32;
+const BATCH_BYTES: usize = 128 << 10;
 
-/// What it takes to cancel the delayed messages that this client has sent. No one else can find them.
-#[derive(Default)]
-pub(super) struct Timers {
-    by_id: HashMap<MessageId, (TopicName, Caller, String)>,
-    by_time: BTreeSet<(Timestamp, MessageId)>,
-}
-
-/// A message that has its place in its lane.
-struct Entered {
-    id: MessageId,
-    parcel: Box<Parcel>,
+/// The messages of one request.
+struct Consignment {
+    /// Each one's place in its call, and its id.
+    messages: Vec<(u32, MessageId)>,
+    request: SendParcels,
+    /// Its size, if it can be part of a batch.
+    batch_bytes: Option<usize>,
     /// Which of the route's proxies to try first. One that has no lane can go through any.
     queue: usize,
     lane: Option<Lane>,
+}
+
+/// What the requests of one share have in common.
+struct Trip<'a> {
+    topic: &'a TopicName,
+    route: &'a Route,
+    /// If there is one, no request leaves after another has failed.
+    has_failed: Option<AtomicBool>,
+    deadline: Instant,
 }
 
 impl Cluster {
@@ -69,21 +71,19 @@ impl Cluster {
                 return messages.iter().map(|(place, _)| (*place, error.clone())).collect();
             }
         };
-        let has_failed = (sending.manner == Manner::Ordered).then(|| AtomicBool::new(false));
-        let (mut failures, mut sends) = (Vec::new(), Vec::new());
+        let (mut failures, mut requests) = (Vec::new(), Vec::<Consignment>::new());
         for (place, message) in messages {
-            match self.enter(&message, &topic, &route, sending) {
-                Ok(entered) => {
-                    let sent =
-                        self.send_one(entered, (&topic, &route), has_failed.as_ref(), deadline);
-                    sends
-                        .push(sent.map(move |sent| sent.err().map(|error| (place, error))).boxed());
-                }
-                Err(refusal) => failures.push((place, refusal)),
+            match (self.enter(place, &message, (&topic, &route), sending), requests.last_mut()) {
+                (Ok(next), Some(last)) if last.has_room_for(&next) => last.absorb(next),
+                (Ok(next), _) => requests.push(next),
+                (Err(refusal), _) => failures.push((place, refusal)),
             }
         }
         drop(entering);
-        has_failed.iter().for_each(|flag| flag.store(!failures.is_empty(), Ordering::Relaxed));
+        let has_failed = (sending.manner == Manner::Ordered).then(|| (!failures.is_empty()).into());
+        let trip = Trip { topic: &topic, route: &route, has_failed, deadline };
+        let mut sends =
+            Vec::from_iter(requests.into_iter().map(|own| self.deliver_boxed(own, &trip)));
         let outcomes = match &mut sends[..] {
             [only] => vec![only.await],
             _ => stream::iter(sends).buffer_unordered(AT_ONCE).collect().await,
@@ -91,16 +91,17 @@ impl Cluster {
         failures.into_iter().chain(outcomes.into_iter().flatten()).collect()
     }
 
+    /// Gives a message its place in its lane.
     fn enter(
         &self,
+        place: u32,
         message: &Envelope,
-        topic: &TopicName,
-        route: &Route,
+        (topic, route): (&TopicName, &Route),
         sending: &Sending,
-    ) -> Result<Entered> {
+    ) -> Result<Consignment> {
         let half =
             if let Manner::Prepare(check_back) = &sending.manner { Some(check_back) } else { None };
-        let parcel = Box::new(content::outgoing(message, route, &sending.sender, half)?);
+        let parcel = content::outgoing(message, route, &sending.sender, half)?;
         if route.writable.is_empty() {
             let message = format!(
                 "no broker of the RocketMQ cluster takes sends to {}; check them",
@@ -113,98 +114,111 @@ impl Cluster {
             .order_key()
             .map_or_else(|| self.lanes.next_spread(), |key| queue_of(key, route.writable.len()));
         let key = if route.is_one_line() { Some("") } else { message.order_key() };
-        Ok(Entered {
-            id: message.id(),
-            parcel,
+        // A proxy puts a batch in any queue, and a broker neither delays it nor holds it back.
+        let is_plain = parcel.head.as_ref().is_some_and(|head| head.kind == kind::NORMAL);
+        Ok(Consignment {
+            messages: vec![(place, message.id())],
+            batch_bytes: (is_plain && self.access.takes_batches)
+                .then(|| prost::Message::encoded_len(&parcel)),
+            request: SendParcels { parcels: vec![parcel] },
             queue,
             lane: key.map(|key| self.lanes.join(topic, Some(key))),
         })
     }
 
-    /// With `has_failed`, it is not sent after another of its call has failed.
-    async fn send_one(
-        &self,
-        Entered { id, parcel, mut queue, lane }: Entered,
-        (topic, route): (&TopicName, &Route),
-        has_failed: Option<&AtomicBool>,
-        deadline: Instant,
-    ) -> Result<()> {
-        let (earlier, sending) = lane.unzip();
+    /// Gives the places of the messages that fail.
+    async fn deliver(&self, mut consignment: Consignment, trip: &Trip<'_>) -> Vec<(u32, Error)> {
+        let (earlier, _sending) = consignment.lane.take().unzip();
+        let keeps_queue = earlier.is_some();
         wait_for(earlier.flatten()).await;
+        let has_failed = trip.has_failed.as_ref();
         if has_failed.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
-            return Err(Error::new(ErrorKind::Unavailable, "another message failed"));
+            return consignment
+                .failed(&Error::new(ErrorKind::Unavailable, "another message failed"));
         }
-        let head = parcel.head.as_ref();
-        let (due, is_half) = (
-            head.and_then(|own| own.due.clone()),
-            head.is_some_and(|own| own.first_check.is_some()),
-        );
-        let request = SendOne { parcel: Some(parcel) };
+        let (mut queue, writable) = (consignment.queue, &trip.route.writable);
         let attempt = || {
-            let proxy = route.writable[queue % route.writable.len()].clone();
-            queue += usize::from(sending.is_none());
+            let proxy = writable[queue % writable.len()].clone();
+            queue += usize::from(!keeps_queue);
             let (caller, request) =
-                (Caller { proxy, client: self.caller.client.clone() }, &request);
+                (Caller { proxy, client: self.caller.client.clone() }, &consignment.request);
             async move {
-                Ok::<_, super::fault::Fault>((
-                    caller.call::<Sent>("SendMessage", request, deadline).await?,
-                    caller,
-                ))
+                Ok::<_, Fault>((caller.call("SendMessage", request, trip.deadline).await?, caller))
             }
         };
-        let (sent, caller) = persist(deadline, attempt).await.inspect_err(|_| {
-            has_failed.into_iter().for_each(|flag| flag.store(true, Ordering::Relaxed))
-        })?;
-        let entry = sent.entries.into_iter().next().unwrap_or_default();
-        if is_half {
-            self.halves.lock().note(id, caller, entry.transaction);
-        } else if let Some(due) = due.filter(|_| !entry.recall_handle.is_empty()) {
-            self.timers.lock().note(id, due.moment(), (topic.clone(), caller, entry.recall_handle));
+        match persist(trip.deadline, attempt).await {
+            Ok((sent, caller)) => {
+                self.note_handle(&consignment, trip.topic, sent, caller);
+                Vec::new()
+            }
+            // The proxy refuses a batch whole, for any one of its messages.
+            Err(fault)
+                if consignment.messages.len() > 1 && !fault.is_passing() && !fault.is_in_doubt =>
+            {
+                let singles = consignment.split().map(|single| self.deliver_boxed(single, trip));
+                join_all(singles).await.concat()
+            }
+            Err(fault) => {
+                has_failed.into_iter().for_each(|flag| flag.store(true, Ordering::Relaxed));
+                consignment.failed(&fault.into())
+            }
         }
-        Ok(())
     }
 
-    pub(super) async fn cancel(
-        self: Arc<Self>,
-        topic: TopicName,
-        id: MessageId,
-    ) -> Result<(Reply, Batch)> {
-        let Some((_, caller, handle)) =
-            self.timers.lock().find(id).filter(|(own, ..)| *own == topic)
+    fn deliver_boxed<'a>(
+        &'a self,
+        consignment: Consignment,
+        trip: &'a Trip<'_>,
+    ) -> BoxFuture<'a, Vec<(u32, Error)>> {
+        self.deliver(consignment, trip).boxed()
+    }
+
+    /// Keeps what it takes to decide a half message, or to cancel a delayed one. Each goes alone.
+    fn note_handle(
+        &self,
+        consignment: &Consignment,
+        topic: &TopicName,
+        sent: Sent,
+        caller: Caller,
+    ) {
+        let (id, parcel) = (consignment.messages[0].1, &consignment.request.parcels[0]);
+        let (Some(head), entry) =
+            (&parcel.head, sent.entries.into_iter().next().unwrap_or_default())
         else {
-            return Err(unsupported(format_args!(
-                "cancels a delayed message only before it is due and only for the client that sent it, and this \
-                 one has no such {id}; have the handler check that it is still wanted"
-            )));
+            return;
         };
-        let request = RecallMessage { topic: Some(self.access.resource(topic.as_str())), handle };
-        // A broker whose recallMessageEnable is off answers as if it had failed, so once is enough.
-        caller.call::<Recalled>("RecallMessage", &request, self.deadline()).await?;
-        self.timers.lock().by_id.remove(&id);
-        only(Reply::Changed(1))
+        if head.first_check.is_some() {
+            self.halves.lock().note(id, caller, entry.transaction);
+        } else if let Some(due) = head.due.as_ref().filter(|_| !entry.recall_handle.is_empty()) {
+            self.timers.lock().note(id, due.moment(), (topic.clone(), caller, entry.recall_handle));
+        }
     }
 }
 
-impl Timers {
-    fn note(&mut self, id: MessageId, due: Timestamp, handle: (TopicName, Caller, String)) {
-        self.by_id.insert(id, handle);
-        self.by_time.insert((due, id));
-        self.forget_old();
+impl Consignment {
+    fn has_room_for(&self, next: &Self) -> bool {
+        let bytes = self.batch_bytes.zip(next.batch_bytes).map(|(own, more)| own + more);
+        self.messages.len() < BATCH_MESSAGES && bytes.is_some_and(|bytes| bytes <= BATCH_BYTES)
     }
 
-    fn find(&mut self, id: MessageId) -> Option<(TopicName, Caller, String)> {
-        self.forget_old();
-        self.by_id.get(&id).cloned()
+    fn absorb(&mut self, next: Self) {
+        self.batch_bytes = self.batch_bytes.zip(next.batch_bytes).map(|(own, more)| own + more);
+        self.messages.extend(next.messages);
+        self.request.parcels.extend(next.request.parcels);
     }
 
-    fn forget_old(&mut self) {
-        let now = Timestamp::from(SystemTime::now());
-        while let Some(&(due, id)) = self.by_time.first()
-            && (due <= now || self.by_time.len() > TIMERS_REMEMBERED)
-        {
-            self.by_time.pop_first();
-            self.by_id.remove(&id);
-        }
+    fn split(self) -> impl Iterator<Item = Self> {
+        self.messages.into_iter().zip(self.request.parcels).map(move |(message, parcel)| Self {
+            messages: vec![message],
+            request: SendParcels { parcels: vec![parcel] },
+            batch_bytes: None,
+            queue: self.queue,
+            lane: None,
+        })
+    }
+
+    fn failed(&self, error: &Error) -> Vec<(u32, Error)> {
+        self.messages.iter().map(|(place, _)| (*place, error.clone())).collect()
     }
 }
 

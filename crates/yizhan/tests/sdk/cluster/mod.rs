@@ -11,6 +11,7 @@ macro_rules! on_the_cluster {
     )*};
 }
 
+mod batches;
 mod faults;
 mod reaching;
 mod refusals;
