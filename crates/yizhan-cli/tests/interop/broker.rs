@@ -70,6 +70,8 @@ impl Broker {
     pub fn admin(&self, line: &str) -> String {
         let text = self.mqadmin.run(line);
         println!("mqadmin {line}\n{text}");
+        // It prints "success." for a command's first request, whatever comes of the rest.
+        assert!(!text.contains("is not supported"), "mqadmin {line}");
         text
     }
 

@@ -24,6 +24,7 @@ pub const REBALANCE: i32 = 40;
 pub const LOCK: i32 = 41;
 pub const UNLOCK: i32 = 42;
 pub const CHECK_FILTER: i32 = 46;
+pub const DELETE_NAME_SERVER_SETTING: i32 = 102;
 pub const ROUTE: i32 = 105;
 pub const CLUSTER: i32 = 106;
 pub const UPDATE_GROUP: i32 = 200;

@@ -24,8 +24,8 @@ impl Peer {
             code::TOPIC_SETTINGS => topics::settings(asked),
             code::UPDATE_TOPIC => topics::update(asked),
             code::DELETE_TOPIC => topics::delete(asked),
-            // Routes follow from the topics.
-            code::DELETE_ROUTE => Ok(Packet::ok().into()),
+            // Routes follow from the topics, and the name server keeps nothing else.
+            code::DELETE_ROUTE | code::DELETE_NAME_SERVER_SETTING => Ok(Packet::ok().into()),
             code::GROUPS_OF_TOPIC => topics::groups(asked),
             code::GROUPS => Ok(groups::list(asked)),
             code::GROUP_SETTINGS => groups::settings(asked),
