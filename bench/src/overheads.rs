@@ -20,8 +20,8 @@ use crate::{
 
 /// Many short runs in turn say more than a few long ones, on a machine whose speed drifts.
 const SHORT: Plan = Plan { duration: Duration::from_secs(1), ..PLAN };
-/// As often as the console's overview asks.
-const CONSOLE_PERIOD: Duration = Duration::from_secs(2);
+/// Four times as often as the console's overview asks, so that every run has a look in it.
+const CONSOLE_PERIOD: Duration = Duration::from_millis(500);
 const VARIANTS: [Variant; 4] = [Variant::Plain, Variant::Key, Variant::Console, Variant::Tls];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -91,16 +91,12 @@ fn measure(
     rate
 }
 
-/// The first look is early, so a run this short has more than its share. A drain is timed only after
-/// its backlog is sent, so it may have none.
 fn look_as_the_console_does(address: &str, ended: &mpsc::Receiver<()>) -> Result<()> {
-    let mut pause = SHORT.duration / 2;
-    while ended.recv_timeout(pause) == Err(mpsc::RecvTimeoutError::Timeout) {
+    while ended.recv_timeout(CONSOLE_PERIOD) == Err(mpsc::RecvTimeoutError::Timeout) {
         let (mut stream, mut reply) = (TcpStream::connect(address)?, String::new());
         stream.write_all(b"GET /v1/status HTTP/1.0\r\n\r\n")?;
         stream.read_to_string(&mut reply)?;
         ensure!(reply.contains("backlog"), "{reply}");
-        pause = CONSOLE_PERIOD;
     }
     Ok(())
 }
