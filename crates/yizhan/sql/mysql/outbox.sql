@@ -13,6 +13,7 @@ CREATE TABLE IF NOT EXISTS yizhan_outbox (
     dedup_key     TEXT,
     sender        TEXT,
     deliver_at_ms BIGINT,
+    cancels       TEXT,
     -- The rest is the relay's.
     created_at_ms BIGINT NOT NULL
         DEFAULT (TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000),

@@ -14,6 +14,7 @@ CREATE TABLE IF NOT EXISTS yizhan_outbox (
     dedup_key     text,
     sender        text,
     deliver_at_ms bigint,
+    cancels       text,
     -- The rest is the relay's.
     created_at_ms bigint NOT NULL DEFAULT (date_part('epoch', clock_timestamp()) * 1000)::bigint,
     hold          bigint NOT NULL DEFAULT 0,

@@ -13,6 +13,7 @@ CREATE TABLE IF NOT EXISTS yizhan_outbox (
     dedup_key     TEXT,
     sender        TEXT,
     deliver_at_ms INTEGER CHECK (typeof(deliver_at_ms) IN ('integer', 'real', 'null')),
+    cancels       TEXT,
     -- The rest is the relay's.
     created_at_ms INTEGER NOT NULL CHECK (typeof(created_at_ms) = 'integer')
         DEFAULT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)),

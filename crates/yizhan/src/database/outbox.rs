@@ -88,6 +88,20 @@ impl<DB: Database> Outbox<DB> {
         }
     }
 
+    /// Cancels a delayed message, by the id that [`send`](Self::send) gave, if and only if the caller's
+    /// transaction commits. It does not matter whether the message has been relayed yet.
+    ///
+    /// One that has fallen due by the time the relay gets to this is still delivered.
+    pub fn cancel<'a, 't, To: Into<Destination<'a>>>(
+        &self,
+        transaction: &'t mut DB::Connection,
+        to: To,
+        id: MessageId,
+    ) -> impl Future<Output = Result<()>> + Send + use<'t, DB, To> {
+        let statement = DB::DIALECT.cancellation(to, id);
+        async { Ok(DB::execute(transaction, statement?).await.map(drop)?) }
+    }
+
     /// Starts sending committed rows to a broker. Any number of relays can run, and one leads.
     pub fn relay(&self, mq: &Client) -> Result<Relay> {
         Relay::start(&self.0, mq)

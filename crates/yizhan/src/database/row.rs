@@ -15,7 +15,7 @@ pub(super) const KEYED_LINES: i64 = 1 << 62;
 
 /// What is selected, before the body's size and the body.
 pub(super) const COLUMNS: &str = "id, hold, created_at_ms, deliver_at_ms, message_id, topic, tag, \
-                                  message_keys, properties, order_key, dedup_key, sender, error";
+                                  message_keys, properties, order_key, dedup_key, sender, cancels, error";
 
 pub(super) struct Row {
     pub id: i64,
@@ -36,12 +36,14 @@ pub(super) struct Parcel {
     pub sender: Option<ClientName>,
     pub id: MessageId,
     pub message: Message,
+    /// If there is one, the row asks for that message to be cancelled, and nothing is sent.
+    pub cancels: Option<MessageId>,
 }
 
 /// A row's values, none of which has been checked.
 struct Values<'a> {
     deliver_at_ms: Option<i64>,
-    texts: [Option<&'a [u8]>; 9],
+    texts: [Option<&'a [u8]>; 10],
     body_size: usize,
     body: Option<&'a [u8]>,
 }
@@ -50,13 +52,13 @@ impl Row {
     pub fn read<DB: Database>(row: &DB::Row, earlier: Option<&Self>) -> sqlx::Result<Self> {
         let integer = |column| DB::integer(row, column).map(Option::unwrap_or_default);
         let (id, hold, created_at_ms) = (integer(0)?, integer(1)?, integer(2)?);
-        let mut texts = [None; 9];
+        let mut texts = [None; 10];
         for (text, column) in texts.iter_mut().zip(4..) {
             *text = DB::bytes(row, column)?.filter(|text| !text.is_empty());
         }
-        let (body_size, body) = (integer(13)? as usize, DB::bytes(row, 14)?);
-        let [_, topic, _, _, _, order_key, _, _, error] = texts;
-        let line = match order_key {
+        let (body_size, body) = (integer(14)? as usize, DB::bytes(row, 15)?);
+        let [_, topic, _, _, _, order_key, _, _, cancels, error] = texts;
+        let line = match order_key.filter(|_| cancels.is_none()) {
             _ if hold > 0 => hold,
             Some(key) => {
                 let hash = xxh3_64_with_seed(key, xxh3_64_with_seed(topic.unwrap_or_default(), 0));
@@ -97,7 +99,7 @@ impl Values<'_> {
             return Err(limits::BODY.refusal(self.body_size));
         }
         let not_text = |_| Error::invalid("a column other than the body is not UTF-8");
-        let [id, topic, tag, keys, properties, order_key, dedup_key, sender, _] =
+        let [id, topic, tag, keys, properties, order_key, dedup_key, sender, cancels, _] =
             self.texts.map(|text| text.map(str::from_utf8).transpose().map_err(not_text));
         let (id, topic) = (id?.unwrap_or_default(), topic?.unwrap_or_default());
 
@@ -130,7 +132,8 @@ impl Values<'_> {
         let (id, sender) = (id.parse()?, sender?.map(str::parse).transpose()?);
         message.check()?;
         let same = earlier.map(|parcel| &parcel.topic).filter(|same| same.as_str() == topic);
-        Ok(Parcel { topic: same.cloned().map_or_else(|| topic.parse(), Ok)?, sender, id, message })
+        let topic = same.cloned().map_or_else(|| topic.parse(), Ok)?;
+        Ok(Parcel { topic, sender, id, message, cancels: cancels?.map(str::parse).transpose()? })
     }
 }
 

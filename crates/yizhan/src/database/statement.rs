@@ -97,6 +97,17 @@ impl Dialect {
         Ok(Insertion { id, statements })
     }
 
+    /// Gives what [`Outbox::cancel`](super::Outbox::cancel) runs.
+    pub fn cancellation<'a>(
+        &self,
+        to: impl Into<Destination<'a>>,
+        id: MessageId,
+    ) -> Result<Statement> {
+        let topic = to.into().topic.parse::<TopicName>()?;
+        let sql = "INSERT INTO yizhan_outbox (topic, body, cancels) VALUES (?, '', ?)";
+        Ok(self.statement(sql, [text(topic.as_str()), text(id.as_str())]))
+    }
+
     /// `sql` has a `?` for each parameter.
     pub(super) fn statement(
         &self,

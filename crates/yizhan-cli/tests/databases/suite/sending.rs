@@ -37,6 +37,35 @@ async fn a_rollback_or_a_rollback_to_a_savepoint_sends_nothing() {
 }
 
 #[tokio::test]
+async fn a_cancel_takes_effect_with_its_transaction_whether_or_not_the_message_was_relayed() {
+    let shop = Shop::open().await;
+    let set = async |body: &str| {
+        let (mut tx, later) = (shop.outbox.begin().await.unwrap(), Duration::from_secs(3600));
+        let id = shop.outbox.send(&mut tx, "timeouts", Message::text(body).delay(later)).await;
+        tx.commit().await.unwrap();
+        id.unwrap()
+    };
+    let cancel = async |id| {
+        let mut tx = shop.outbox.begin().await.unwrap();
+        shop.outbox.cancel(&mut tx, "timeouts", id).await.unwrap();
+        tx
+    };
+    let (early, late, kept) = (set("early").await, set("late").await, set("kept").await);
+    cancel(early).await.commit().await.unwrap();
+    let _relay = shop.relay();
+    shop.emptied().await;
+    assert_eq!(shop.sent("timeouts").await, ["late", "kept"]);
+
+    cancel(kept).await.rollback().await.unwrap();
+    // The second finds nothing, and holds nothing up.
+    for id in [late, late] {
+        cancel(id).await.commit().await.unwrap();
+    }
+    shop.emptied().await;
+    assert_eq!(shop.sent("timeouts").await, ["kept"]);
+}
+
+#[tokio::test]
 async fn a_transaction_that_commits_late_is_not_skipped_and_holds_up_no_other() {
     for early in [2, 20, 1500] {
         let shop = Shop::open().await;

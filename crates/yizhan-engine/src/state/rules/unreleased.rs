@@ -209,7 +209,7 @@ impl Turn<'_> {
             };
             let message = format!(
                 "no message with {name_of_it} is waiting in {name}; it has been released or \
-                 withdrawn, or was never sent, and `yizhan explain` tells which"
+                 cancelled, is still in an outbox or was never sent; see `yizhan explain`"
             );
             return Err(Error::new(ErrorKind::NotFound, message).into());
         }

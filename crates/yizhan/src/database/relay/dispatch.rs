@@ -2,12 +2,13 @@
 //!
 //! Usually all go at once, in one ordered batch for each topic. If that is rejected, its lines go a
 //! row at a time, which finds the rows that are at fault and lets the others through.
+//! Cancels go last, so that they find the messages of their own page.
 
 use std::collections::BTreeMap;
 
 use yizhan_core::{
     BatchBuilder, ClientName, Error, ErrorKind, Result, TopicName,
-    operation::{Manner, Request, Sending},
+    operation::{Command, Manner, Request, Sending, Which},
 };
 
 use crate::{
@@ -44,6 +45,7 @@ impl<'a> Line<'a> {
     fn offer(&mut self) -> Option<(Purpose<'a>, usize)> {
         let purpose = |parcel: &'a Parcel| (&parcel.topic, parcel.sender.as_ref(), self.is_suspect);
         let first = match &self.unsent().first().filter(|_| self.rejection.is_none())?.parcel {
+            Ok(Parcel { cancels: Some(_), .. }) => return None,
             Ok(parcel) => purpose(parcel),
             Err(refusal) => {
                 self.rejection = Some(refusal.clone());
@@ -71,7 +73,7 @@ pub(super) async fn dispatch(
             }
         }
         if calls.is_empty() {
-            break;
+            return cancel(link, lines).await;
         }
         let mut under_way = Vec::new();
         for (purpose, mut shares) in calls {
@@ -83,6 +85,30 @@ pub(super) async fn dispatch(
             outcome = outcome.and(take_answer(&ticket, &shares, lines).await);
         }
         outcome?;
+    }
+    Ok(())
+}
+
+/// Each cancel is a line of its own. One that comes too late has done what it could.
+async fn cancel(link: &Link, lines: &mut [Line<'_>]) -> Result<()> {
+    let under_way = Vec::from_iter(lines.iter_mut().filter_map(|line| {
+        let Parcel { topic, cancels, .. } = line.unsent().first()?.parcel.as_ref().ok()?;
+        let command = Command::Cancel(topic.clone(), Which::Id((*cancels)?));
+        Some((link.call(Request::Command(command)), line))
+    }));
+    for (ticket, line) in under_way {
+        match ticket.wait().await {
+            Err(error) if !is_the_rows_fault(&error) => return Err(error.clone()),
+            // A cluster lets only the client that sent a message cancel it.
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                tracing::warn!("row {} of yizhan_outbox cancels nothing: {error}", line.rows[0].id);
+                line.sent += 1;
+            }
+            Err(refusal) if refusal.kind() != ErrorKind::NotFound => {
+                line.rejection = Some(refusal.clone());
+            }
+            _ => line.sent += 1,
+        }
     }
     Ok(())
 }
