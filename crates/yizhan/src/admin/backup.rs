@@ -152,8 +152,10 @@ fn create(path: &Path) -> io::Result<File> {
     options.write(true).create_new(true).open(path)
 }
 
+/// Each piece is synced by itself. On the broker's own disk, a whole file at once would hold up its log.
 fn append(mut file: File, piece: &Batch) -> io::Result<File> {
-    piece.iter().try_for_each(|piece| file.write_all(piece.body())).map(|()| file)
+    piece.iter().try_for_each(|piece| file.write_all(piece.body()))?;
+    file.sync_data().map(|()| file)
 }
 
 /// Makes every name durable before the mark that vouches for them, and then the directory's own.
