@@ -151,7 +151,7 @@ test("a dead letter is redriven through a console that a program has mounted", a
   await page.getByRole("link", { name: "Overview" }).click();
   await see(page, "Nothing is stuck.");
   await search(page, "123");
-  await see(page, "Handled by");
+  await see(page, "Acked by");
   assert.equal(said[1], "reserved 2 of sku-7");
   assert.match(await (await fetch(`${url}/metrics`)).text(), /yizhan_acked_messages_total\{topic="orders",group="stock"\} 1\n/);
 });

@@ -1,7 +1,7 @@
 // What has become of the messages that have an id or a key, as a timeline for each.
 
 /** @type {(time: string | null | undefined, tone: string, ...text: Child[]) => HTMLElement} */
-const step = (time, tone, ...text) => h("li", tone, h("time", {}, showTime(time) || t("now")), h("div", {}, text));
+const step = (time, tone, ...text) => h("li", tone, h("time", {}, showTime(time) || t("current state")), h("div", {}, text));
 
 /** @param {string} [cause] */
 function removal(cause) {
@@ -18,9 +18,9 @@ const standing = ({ topic, sequence, id }, own) => {
     behind: ["warn", [t("Waiting behind another message of its order key"), " ", own.behind_id && link("search", own.behind_id)]],
     retrying: ["warn", t("Waiting for a retry, due at {0}", showTime(own.due))],
     held: ["warn", t("Held for a member whose filter is not the group's")],
-    leased: ["", t("Being handled by {0}", own.consumer ?? "")],
+    leased: ["", [t("Leased to {0}", own.consumer ?? ""), own.until && ` · ${t("until {0}, unless it renews", showTime(own.until))}`]],
     dead: ["bad", [t("A dead letter"), " ", button(t("Redrive"), () => decideDead(own.group, [{ topic, sequence, id }], true), "solid")]],
-    acked: ["good", t("Handled by {0}", own.consumer ?? "")],
+    acked: ["good", t("Acked by {0}", own.consumer ?? "")],
     discarded: ["good", t("Discarded by {0}", own.consumer ?? "")],
     dropped: ["", t("Dropped, after it had become a dead letter")],
     filtered_out: ["", t("Filtered out")],
@@ -36,7 +36,7 @@ function timeline(message) {
   const stages = {
     undecided: ["warn", t("Waiting for its transaction to be decided")],
     scheduled: ["", t("Waiting for its time, {0}", showTime(message.due))],
-    cancelled: ["", t("Withdrawn")],
+    cancelled: ["", t("Cancelled")],
     rolled_back: ["", t("Rolled back")],
     released: message.groups.length ? ["good", t("Released to its groups")] : ["warn", t("Released, but no group subscribes to the topic")],
     removed: ["", removal(message.cause)],

@@ -35,7 +35,7 @@ interface Stored extends Message { sequence: number; failures: Failure[] }
 interface Unreleased extends Message { due: string | null; producer_group: string | null; checks: number }
 
 interface InGroup {
-  group: string; state: string; failures: Failure[]; due?: string; consumer?: string; behind_id?: string; cause?: string;
+  group: string; state: string; failures: Failure[]; due?: string; until?: string | null; consumer?: string; behind_id?: string; cause?: string;
 }
 
 interface Explained extends Message {

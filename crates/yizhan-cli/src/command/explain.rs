@@ -92,7 +92,10 @@ fn in_words(state: &GroupState, explanation: &Explanation) -> String {
         }
         GroupState::Retrying { due } => format!("waiting for a retry, due at {due}"),
         GroupState::Held => "held for a member whose filter is not the group's".into(),
-        GroupState::Leased { consumer } => format!("leased to {}", inert(consumer.as_str())),
+        GroupState::Leased { consumer, until } => {
+            let until = until.map(|until| format!(" until {until}, unless it renews"));
+            format!("leased to {}{}", inert(consumer.as_str()), until.unwrap_or_default())
+        }
         GroupState::Dead => "a dead letter".into(),
         GroupState::Acked { consumer } => format!("acked by {}", inert(consumer.as_str())),
         GroupState::Discarded { consumer } => format!("discarded by {}", inert(consumer.as_str())),

@@ -137,7 +137,7 @@ fn the_log_names_the_key_of_each_administrative_action_and_no_secret() {
     let said = Vec::from_iter(log).join("\n");
     assert!(
         said.contains("made the key root")
-            && said.contains("asked to purge the topic t key=\"root\""),
+            && said.contains("asked to purge the topic t access_key=\"root\""),
         "{said}"
     );
     assert!(!said.contains("-secret") && !wrong.stderr.contains("-secret"), "{said}");

@@ -179,6 +179,9 @@ pub enum GroupState {
         /// Which.
         #[n(0)]
         consumer: ClientName,
+        /// When the lease ends unless it is renewed, as a dead consumer's will not be.
+        #[n(1)]
+        until: Option<Timestamp>,
     },
     /// It is a dead letter.
     #[n(7)]

@@ -91,8 +91,8 @@ impl Connection {
     }
 
     fn log(&self, notes: Vec<String>) {
-        let key = self.pass.as_deref().map(Pass::name);
-        notes.iter().for_each(|note| tracing::info!(key, "asked to {note}"));
+        let access_key = self.pass.as_deref().map(Pass::name);
+        notes.iter().for_each(|note| tracing::info!(access_key, "asked to {note}"));
     }
 }
 

@@ -57,6 +57,10 @@ impl Alarms {
         }
     }
 
+    pub fn time_of(&self, alarm: Alarm) -> Option<Duration> {
+        self.times.get(&alarm).copied()
+    }
+
     pub fn next(&self) -> Option<Duration> {
         self.queue.first().map(|(at, _)| *at)
     }

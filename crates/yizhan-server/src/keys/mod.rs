@@ -156,7 +156,7 @@ impl Keys {
                 all.insert(name.clone(), Key::new(Some(new)));
                 self.save(all)?;
                 self.anyone.end();
-                tracing::info!(key = pass.name(), "made the key {name}");
+                tracing::info!(access_key = pass.name(), "made the key {name}");
             }
             KeyCall::Revoke(name) => {
                 let missing = || {
@@ -168,7 +168,7 @@ impl Keys {
                 // First, so that it stops working even if the disk is full.
                 all.remove(name.as_str()).ok_or_else(missing)?.end();
                 self.save(all)?;
-                tracing::info!(key = pass.name(), "revoked the key {name}");
+                tracing::info!(access_key = pass.name(), "revoked the key {name}");
             }
         }
         Ok(Reply::Done)

@@ -86,10 +86,14 @@ impl Leases {
     }
 
     /// Who holds a message, if anyone does.
-    pub fn consumer_of(&self, id: SubscriptionId, sequence: Sequence) -> Option<&ClientName> {
+    pub fn holder_of(
+        &self,
+        id: SubscriptionId,
+        sequence: Sequence,
+    ) -> Option<(MemberId, &ClientName)> {
         let runs = self.of_subscription(id);
         let run = runs.iter().find(|run| run.sequences.range().contains(&sequence))?;
-        Some(&self.holders[&run.member].grantee.name)
+        Some((run.member, &self.holders[&run.member].grantee.name))
     }
 
     pub fn of_subscription(&self, id: SubscriptionId) -> Vec<LeaseRun> {

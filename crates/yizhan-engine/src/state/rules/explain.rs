@@ -10,6 +10,7 @@ use crate::{
     address::{Address, Extent},
     state::{
         Entry,
+        alarms::Alarm,
         ledger::{Finish, Subscription, Topic, Wait},
     },
 };
@@ -80,8 +81,11 @@ impl Turn<'_> {
         let certain = |state| Some((state, None));
         if subscription.dead.contains(sequence) {
             return certain(GroupState::Dead);
-        } else if let Some(consumer) = self.ledger.leases.consumer_of(subscription.id, sequence) {
-            return certain(GroupState::Leased { consumer: consumer.clone() });
+        } else if let Some((member, name)) = self.ledger.leases.holder_of(subscription.id, sequence)
+        {
+            let end = self.live.alarms.time_of(Alarm::Silence(member));
+            let until = end.map(|end| self.now.wall + end.saturating_sub(self.now.uptime));
+            return certain(GroupState::Leased { consumer: name.clone(), until });
         } else if let Some((due, _)) = subscription.waiting.get(sequence) {
             return certain(GroupState::Retrying { due });
         } else if subscription.is_held(sequence) {

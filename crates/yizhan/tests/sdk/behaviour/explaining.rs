@@ -43,6 +43,16 @@ on_every_backend!(
     }
 
     #[needs(Administration)]
+    async fn it_says_when_a_lease_ends(broker: &Broker) {
+        broker.send_all([Message::default().key("k")]).await;
+        let receiver = broker.receiver().await;
+        let _held = take(&receiver).await;
+
+        let [GroupState::Leased { until, .. }] = states(broker, "k").await[..] else { panic!() };
+        assert_eq!(until, Some(broker.clock.now() + Duration::from_secs(30)));
+    }
+
+    #[needs(Administration)]
     async fn it_says_why_a_message_is_not_released(broker: &Broker) {
         let shop = broker.mq.producer("shop").start(|_| async { Ok(Decision::Unknown) }).unwrap();
         let (at, due) = (broker.clock.now(), broker.clock.now() + Duration::from_secs(5));

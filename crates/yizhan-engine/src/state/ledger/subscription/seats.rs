@@ -418,7 +418,7 @@ impl Subscription {
             || self.waiting.contains(sequence)
             || self.dead.contains(sequence)
             || self.suspects.contains(sequence)
-            || (self.leased > 0 && leases.consumer_of(self.id, sequence).is_some())
+            || (self.leased > 0 && leases.holder_of(self.id, sequence).is_some())
     }
 
     /// So that a dead letter which a rewind has left ahead of the cursor can be redriven at once.
