@@ -43,16 +43,6 @@ on_every_backend!(
     }
 
     #[needs(Administration)]
-    async fn it_says_when_a_lease_ends(broker: &Broker) {
-        broker.send_all([Message::default().key("k")]).await;
-        let receiver = broker.receiver().await;
-        let _held = take(&receiver).await;
-
-        let [GroupState::Leased { until, .. }] = states(broker, "k").await[..] else { panic!() };
-        assert_eq!(until, Some(broker.clock.now() + Duration::from_secs(30)));
-    }
-
-    #[needs(Administration)]
     async fn it_says_why_a_message_is_not_released(broker: &Broker) {
         let shop = broker.mq.producer("shop").start(|_| async { Ok(Decision::Unknown) }).unwrap();
         let (at, due) = (broker.clock.now(), broker.clock.now() + Duration::from_secs(5));
@@ -89,7 +79,10 @@ on_every_backend!(
         let (_, acker) = take(&receiver).await;
         assert_eq!(
             states(broker, "first").await,
-            [GroupState::Leased { consumer: consumer.clone() }]
+            [GroupState::Leased {
+                consumer: consumer.clone(),
+                until: Some(broker.clock.now() + Duration::from_secs(30))
+            }]
         );
         assert_eq!(states(broker, "second").await, [GroupState::Behind { sequence: Sequence(0) }]);
         assert_eq!(broker.mq.explain("second").await.unwrap()[0].ahead[&Sequence(0)], ids[0]);
