@@ -74,7 +74,9 @@ fn measure(arguments: &Arguments, Choice { workloads, systems }: &Choice) -> Res
         rows.extend(entered.map(|&system| Row { workload, system, runs: Vec::new() }));
     }
     let mut field = Field::new(arguments);
-    field.prepare_rocketmq(workloads.len() * (arguments.rounds + 1))?;
+    if !systems.iter().all(|system| system.is_limit()) {
+        field.prepare_rocketmq(workloads.len() * (arguments.rounds + 1))?;
+    }
     // Round 0 is the warm-up.
     for round in 0..=arguments.rounds {
         for Row { workload, system, runs } in &mut rows {
