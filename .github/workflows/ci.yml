@@ -24,6 +24,13 @@ jobs:
       - uses: actions/checkout@v4
       - run: scripts/test
 
+  features:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.95.0 --profile minimal --component clippy
+      - run: scripts/features
+
   build:
     strategy:
       fail-fast: false
@@ -53,7 +60,7 @@ jobs:
 
   release:
     if: startsWith(github.ref, 'refs/tags/v')
-    needs: [test, build, binary]
+    needs: [test, features, build, binary]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
