@@ -75,8 +75,10 @@ impl Storm<'_> {
 
     /// Checks that a server has each message, those of a key in order, and gives how many repeat.
     pub fn repeats_on(&self, server: &Server) -> usize {
-        let (all, mut seen) = (drain(server, self.topic, "checker"), BTreeSet::new());
-        let firsts = bodies(&all).into_iter().map(|body| body.parse().unwrap());
+        // To consume them would take a round trip for each message of a key.
+        let text = server.run(&format!("topic peek {} --max 1000000", self.topic)).text();
+        let (all, mut seen) = (Vec::from_iter(text.lines()), BTreeSet::new());
+        let firsts = all.iter().map(|body| body.parse().unwrap());
         let firsts: Vec<u64> = firsts.filter(|number| seen.insert(*number)).collect();
         assert_eq!(firsts.len() as u64, self.rounds * self.each_round);
         for key in 0..Self::KEYS - 1 {
