@@ -181,7 +181,7 @@ impl Server {
 fn most_connections(wanted: usize) -> usize {
     let files = platform::most_open_files();
     let most = files.saturating_sub(SPARE_DESCRIPTORS).min(wanted).max(1);
-    if most < wanted {
+    if files < wanted {
         tracing::info!(
             "the limit of {files} open files allows {most} connections, and not {wanted}"
         );
