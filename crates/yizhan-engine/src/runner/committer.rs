@@ -3,6 +3,7 @@
 
 use std::{io, sync::Arc, thread, time::Duration};
 
+use parking_lot::MutexGuard;
 use yizhan_core::{Error, Result};
 
 use super::{
@@ -33,7 +34,10 @@ const SHORTAGE_RETRY: Duration = Duration::from_millis(20);
 /// The log thread. It runs until the engine is closed, or fails.
 pub(super) fn run(shared: &Arc<Shared>) -> Result<()> {
     loop {
-        let committed = shared.committer.lock().commit(shared, Extra::None)?;
+        let mut committer = shared.committer.lock();
+        let committed = committer.commit(shared, Extra::None)?;
+        // Otherwise a busy log would take it straight back, and no checkpoint could begin.
+        MutexGuard::unlock_fair(committer);
         match committed {
             Committed::Yes => shared.sleep(NAP),
             Committed::NotYet => thread::sleep(SHORTAGE_RETRY),

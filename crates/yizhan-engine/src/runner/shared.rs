@@ -67,7 +67,16 @@ impl Shared {
     pub fn enter<T>(&self, work: impl FnOnce(&mut Core, Now) -> T) -> Result<T> {
         let mut guarded = self.lock_running()?;
         let result = self.attempt(&mut guarded, work);
-        self.leave(guarded);
+        self.leave(guarded, drop);
+        result
+    }
+
+    /// The same for one step of long work. The lock then goes to whoever waits, since the next step
+    /// would take it first.
+    pub fn enter_for_a_step<T>(&self, work: impl FnOnce(&mut Core, Now) -> T) -> Result<T> {
+        let mut guarded = self.lock_running()?;
+        let result = self.attempt(&mut guarded, work);
+        self.leave(guarded, MutexGuard::unlock_fair);
         result
     }
 
@@ -78,6 +87,7 @@ impl Shared {
         if guarded.core.needs_keeper() {
             self.chores.notify_one();
         }
+        MutexGuard::unlock_fair(guarded);
         result
     }
 
@@ -96,7 +106,7 @@ impl Shared {
             }
             busy => {
                 drop(busy);
-                self.leave(guarded);
+                self.leave(guarded, drop);
                 Ok(())
             }
         }
@@ -186,7 +196,7 @@ impl Shared {
     }
 
     /// Unlocks the core, and wakes a thread that would sleep through something.
-    fn leave(&self, mut guarded: MutexGuard<'_, Guarded>) {
+    fn leave<'a>(&self, mut guarded: MutexGuard<'a, Guarded>, unlock: fn(MutexGuard<'a, Guarded>)) {
         let Guarded { core, asleep_until, .. } = &mut *guarded;
         let too_late = |until: &mut Duration| {
             let now = self.clock.now();
@@ -194,7 +204,7 @@ impl Shared {
             idle.is_zero() || now.uptime.saturating_add(idle) < *until
         };
         let (wake, wake_keeper) = (asleep_until.take_if(too_late).is_some(), core.needs_keeper());
-        drop(guarded);
+        unlock(guarded);
         if wake {
             self.work.notify_one();
         }

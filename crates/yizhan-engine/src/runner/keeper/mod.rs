@@ -218,7 +218,7 @@ impl Keeper {
         }
         match &mut self.task {
             Task::Tidying { steps } => {
-                self.tidy = !self.shared.enter(|core, now| core.tidy(self.keep, now))?;
+                self.tidy = !self.shared.enter_for_a_step(|core, now| core.tidy(self.keep, now))?;
                 *steps += 1;
                 if self.tidy || *steps == TIDYING_STEPS {
                     self.task = Task::Planning;
